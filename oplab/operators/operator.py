@@ -1,0 +1,231 @@
+"""An operator: one object that collects a definition, a shape rule, kernels and a gradient."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from oplab.errors import DefinitionError, DeviceError, InputError
+from oplab.inputs import ListOf, Optional, Signature
+from oplab.inputs.matching import require_indexing_values
+from oplab.inputs.signature import array_of
+from oplab.nesting import map_leaves
+from oplab.operators import dispatch, registry
+from oplab.operators.declared import DeclaredOutputs
+from oplab.operators.kernel import Hook, Kernel
+from oplab.types import TensorType
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+DEVICES = ("cpu",)
+REQUIRED: Any = inspect.Parameter.empty
+_CATALOGUE_PACKAGE = "oplab.ops."
+
+
+def op(
+    *inputs: Any,
+    out: Any = None,
+    attrs: Mapping[str, Any] | None = None,
+    sizes: Mapping[str, Any] | None = None,
+    name: str | None = None,
+) -> Callable[[Callable[..., Any]], Operator]:
+    """Makes an operator from its NumPy definition. Defining a name again replaces the earlier operator.
+
+    The definition's first parameters are the `inputs`, one description each; the rest are attributes, and `attrs`
+    says how to draw them. `out` declares the outputs, unless the operator gets a shape rule of its own.
+
+    >>> import numpy as np, oplab
+    >>> @oplab.op(oplab.floats("n d"), out="n")
+    ... def row_norm(x):
+    ...     return np.sqrt((x * x).sum(axis=1))
+    >>> row_norm(np.float32([[3, 4]]))
+    array([5.], dtype=float32)
+    """
+    for description in inputs:
+        if not array_of(description):
+            raise DefinitionError(
+                f"oplab.op takes a description of each input, got {description!r}; "
+                "write @oplab.op(oplab.floats('n d'), out='n d'), and describe attributes with attrs={...}"
+            )
+
+    def define(definition: Callable[..., Any]) -> Operator:
+        operator = Operator(definition, Signature(inputs, attrs, sizes), out, name or definition.__name__)
+        registry.register(operator)
+        return operator
+
+    return define
+
+
+class Operator:
+    """Made by `oplab.op`. Call it on arrays or on traced values; its decorators add the other parts."""
+
+    def __init__(self, definition: Callable[..., Any], signature: Signature, out: Any, name: str) -> None:
+        functools.update_wrapper(self, definition, updated=())
+        self.name = self.__name__ = name
+        built_in = definition.__module__.startswith(_CATALOGUE_PACKAGE)
+        self.key = name if built_in else registry.USER_PREFIX + name
+        self.definition = definition
+        self.parameters = inspect.signature(definition)
+        parameters = list(self.parameters.parameters.values())
+        count = len(signature.arguments)
+        if len(parameters) < count or any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters):
+            raise DefinitionError(
+                f"{name}{self.parameters} does not fit its {count} input description(s); "
+                "give each input and attribute a parameter of its own, without * or **"
+            )
+        self.input_names = tuple(p.name for p in parameters[:count])
+        self.attributes: dict[str, Any] = {p.name: p.default for p in parameters[count:]}
+        self.signatures: list[Signature] = []
+        self._add_signature(signature)
+        self.kernels: dict[str, Kernel] = {}
+        self.last_resort = Kernel(Hook(definition, tuple(self.attributes)), writes=False)
+        self.gradient_rule: Hook | None = None
+        self._declared = None if out is None else DeclaredOutputs(out, signature)
+        self._shape_rule: Hook | None = None
+        self._validator: Hook | None = None
+        self._sizer: Hook | None = None
+
+    # The parts
+
+    def kernel(self, device: str = "cpu") -> Callable[[Function], Function]:
+        """Decorates the kernel for a device: `(*inputs, *outputs)`, or `(*inputs)` with a result.
+
+        It is used as it is, so put `@numba.njit` below this decorator. It gets the attributes that it names.
+        """
+        if device not in DEVICES:
+            known = ", ".join(map(repr, DEVICES))
+            raise DeviceError(f"{self.name}: {device!r} is not a device ({known}); write @{self.name}.kernel('cpu')")
+
+        def attach(function: Function) -> Function:
+            self.kernels[device] = Kernel.of(function, self.name, self.input_names, self.attributes)
+            return function
+
+        return attach
+
+    def shape(self, rule: Function) -> Function:
+        """Decorates the shape rule, which is the operator's validator: `TensorType`s in, `TensorType`s out."""
+        self._shape_rule = Hook.of(rule, self.attributes)
+        return rule
+
+    def validate(self, validator: Function) -> Function:
+        """Decorates a test of the inputs' values, run before any kernel: for indices and lengths."""
+        self._validator = Hook.of(validator, self.attributes)
+        return validator
+
+    def sizing(self, sizer: Function) -> Function:
+        """Decorates the step that gives exact output types from the input arrays, where sizes depend on data."""
+        self._sizer = Hook.of(sizer, self.attributes)
+        return sizer
+
+    def gradient(self, rule: Function) -> Function:
+        """Decorates the gradient rule: `rule(grad, output, inputs)` returns one gradient or `None` per input.
+
+        Written with `oplab.ops`, it serves arrays and graphs alike.
+        """
+        self.gradient_rule = Hook.of(rule, self.attributes)
+        return rule
+
+    def also(
+        self, *inputs: Any, attrs: Mapping[str, Any] | None = None, sizes: Mapping[str, Any] | None = None
+    ) -> None:
+        """Describes a further family of valid calls for checks to draw from."""
+        self._add_signature(Signature(inputs, attrs, sizes))
+
+    def _add_signature(self, signature: Signature) -> None:
+        if len(signature.arguments) != len(self.input_names):
+            raise DefinitionError(f"{self.name} has the inputs ({', '.join(self.input_names)}); describe each once")
+        if sum(isinstance(description, ListOf) for description in signature.arguments) > 1:
+            raise DefinitionError(f"{self.name}: only one input may be a list; join the lists into one")
+        if unknown := set(signature.attrs) - set(self.attributes):
+            raise DefinitionError(f"{self.name}: attrs has {min(unknown)!r}; add it to the definition's parameters")
+        self.signatures.append(signature)
+
+    # Calls
+
+    def __call__(self, *args: Any, device: str | None = None, **kwargs: Any) -> Any:
+        return dispatch.call(self, *self.bind(args, kwargs), device)
+
+    def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """A call's inputs, and all its attributes with defaults filled in."""
+        count = len(self.input_names)
+        if len(args) == count and kwargs.keys() <= self.attributes.keys():
+            attrs = {**self.attributes, **kwargs}
+            if not any(value is REQUIRED for value in attrs.values()):
+                return args, attrs
+        try:
+            bound = self.parameters.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{self!r}: {error}") from None
+        bound.apply_defaults()
+        values = tuple(bound.arguments.values())
+        return values[:count], dict(zip(self.attributes, values[count:], strict=True))
+
+    @functools.cached_property
+    def list_position(self) -> int | None:
+        """Which input is a list of tensors, if one is."""
+        return next((i for i, each in enumerate(self.signatures[0].arguments) if isinstance(each, ListOf)), None)
+
+    def is_optional(self, position: int) -> bool:
+        default = self.parameters.parameters[self.input_names[position]].default
+        return default is None or isinstance(self.signatures[0].arguments[position], Optional)
+
+    @property
+    def has_shape_rule(self) -> bool:
+        return self._shape_rule is not None or self._declared is not None
+
+    def infer(self, inputs: tuple[Any, ...], attrs: Mapping[str, Any]) -> Any:
+        """The output types, nested as the result is. Inputs need only a dtype and a shape."""
+        types = map_leaves(TensorType.of, inputs)
+        with self._naming_errors:
+            if self._shape_rule:
+                return self._shape_rule(types, attrs)
+            if self._declared:
+                return self._declared(self.signatures[0], dict(zip(self.input_names, types, strict=True)), attrs)
+        raise DefinitionError(f"{self.name} has no shape rule; pass out=... to oplab.op, or add @{self.name}.shape")
+
+    @property
+    def reads_values_before_launch(self) -> bool:
+        """Whether `prepare` may answer differently for inputs of the same types."""
+        indexing = any(array.below or array.total for array in self.signatures[0].arrays)
+        return bool(self._validator or self._sizer or (indexing and not self._shape_rule))
+
+    def prepare(self, inputs: tuple[Any, ...], attrs: Mapping[str, Any]) -> Any:
+        """Everything that comes before a kernel: refuses invalid arrays, and gives the exact output types."""
+        types = self.infer(inputs, attrs)
+        with self._naming_errors:
+            if self._validator:
+                self._validator(inputs, attrs)
+            elif not self._shape_rule and self.reads_values_before_launch:
+                require_indexing_values(self.signatures[0], dict(zip(self.input_names, inputs, strict=True)), attrs)
+            return self._sizer(inputs, attrs) if self._sizer else types
+
+    def kernel_for(self, device: str) -> Kernel:
+        if device == "cpu":
+            return self.kernels.get(device, self.last_resort)
+        if device not in self.kernels:
+            raise DeviceError(f"{self.name} has no kernel for {device!r}; use device='cpu'")
+        return self.kernels[device]
+
+    @functools.cached_property
+    def _naming_errors(self) -> _NamingErrors:
+        return _NamingErrors(self.name)
+
+    def __repr__(self) -> str:
+        parameters = [p.replace(annotation=p.empty) for p in self.parameters.parameters.values()]
+        return f"{self.name}{inspect.Signature(parameters)}"
+
+
+class _NamingErrors:
+    """Puts the operator's name before a refusal, so that no rule has to."""
+
+    def __init__(self, name: str) -> None:
+        self.prefix = f"{name}: "
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, InputError) and not str(error).startswith(self.prefix):
+            error.args = (self.prefix + str(error),)

@@ -1,0 +1,40 @@
+"""Operators by name: how graphs and lower layers reach the catalogue without importing it."""
+
+from __future__ import annotations
+
+import difflib
+from typing import TYPE_CHECKING
+
+from oplab.errors import DefinitionError
+
+if TYPE_CHECKING:
+    from oplab.operators.operator import Operator
+
+USER_PREFIX = "user."
+_operators: dict[str, Operator] = {}
+
+
+def register(operator: Operator) -> None:
+    """Adds an operator, in place of any earlier one with its key."""
+    _operators[operator.key] = operator
+
+
+def find(key: str) -> Operator | None:
+    return _operators.get(key)
+
+
+def lookup(key: str) -> Operator:
+    if operator := _operators.get(key):
+        return operator
+    close = difflib.get_close_matches(key, _operators, n=1)
+    hint = f"did you mean {close[0]!r}?" if close else "define it with @oplab.op, or import the module that does"
+    raise DefinitionError(f"no operator is named {key!r}; {hint}")
+
+
+def catalogue() -> list[Operator]:
+    """The built-in operators, by name."""
+    return [operator for key, operator in sorted(_operators.items()) if not key.startswith(USER_PREFIX)]
+
+
+def everything() -> list[Operator]:
+    return [operator for _, operator in sorted(_operators.items())]

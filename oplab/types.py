@@ -1,0 +1,90 @@
+"""What is known about a tensor without its data, and the dtypes that oplab handles."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from oplab.errors import DTypeError
+
+Shape = tuple[int | None, ...]
+
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+FLOAT_DTYPES = (np.dtype("float32"), np.dtype("float64"), np.dtype("float16"), BFLOAT16)
+
+
+def as_dtype(dtype: Any) -> np.dtype:
+    """`np.dtype`, with an error that says what would do."""
+    try:
+        return np.dtype(dtype)
+    except TypeError:
+        raise DTypeError(f"{dtype!r} is not a dtype; use a name such as 'float32', 'bfloat16' or 'int64'") from None
+
+
+def is_float(dtype: np.dtype) -> bool:
+    return dtype in FLOAT_DTYPES
+
+
+def kind_of(dtype: np.dtype) -> str:
+    """The family of a dtype, in the word that messages use."""
+    if is_float(dtype):
+        return "float"
+    return {"i": "integer", "u": "integer", "b": "boolean", "S": "byte-string"}.get(dtype.kind, str(dtype))
+
+
+def dtype_name(dtype: np.dtype) -> str:
+    """A short name that `np.dtype` reads back."""
+    return f"S{dtype.itemsize}" if dtype.kind == "S" else str(dtype)
+
+
+def sizes_agree(first: int | None, second: int | None) -> bool:
+    """Whether two sizes can be equal. An unknown size can equal anything."""
+    return first is None or second is None or first == second
+
+
+def shapes_agree(first: Shape, second: Shape) -> bool:
+    return len(first) == len(second) and all(map(sizes_agree, first, second))
+
+
+def format_shape(shape: Shape) -> str:
+    return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
+
+
+@dataclass(frozen=True, slots=True, init=False)
+class TensorType:
+    """A dtype and a shape. A size is `None` where it depends on data.
+
+    >>> TensorType("float32", (2, None))
+    float32[2, ?]
+    """
+
+    dtype: np.dtype
+    shape: Shape
+
+    def __init__(self, dtype: Any, shape: Shape | list[int | None]) -> None:
+        object.__setattr__(self, "dtype", as_dtype(dtype))
+        object.__setattr__(self, "shape", tuple(shape))
+
+    @classmethod
+    def of(cls, tensor: Any) -> TensorType:
+        """The type of anything that has a dtype and a shape."""
+        return cls(tensor.dtype, tensor.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int | None:
+        count = 1
+        for size in self.shape:
+            if size is None:
+                return 0 if 0 in self.shape else None
+            count *= size
+        return count
+
+    def __repr__(self) -> str:
+        return dtype_name(self.dtype) + format_shape(self.shape)
