@@ -1,0 +1,1 @@
+"""Saved files. Importing this package loads protobuf, so other layers import it only to read or write."""
