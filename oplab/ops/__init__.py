@@ -1,3 +1,21 @@
-"""The catalogue: one operator per idea, callable on NumPy arrays and on traced values."""
+"""The catalogue: one operator per idea, callable on NumPy arrays and on traced values.
 
-__all__: list[str] = []
+Each family names its public operators in its own `__all__`. The rest, such as backward kernels, serve gradient rules.
+"""
+
+# ruff: noqa: F403
+from oplab.operators import Operator as _Operator
+from oplab.ops.activations import *
+from oplab.ops.arithmetic import *
+from oplab.ops.broadcasting import *
+from oplab.ops.functions import *
+from oplab.ops.indexing import *
+from oplab.ops.joining import *
+from oplab.ops.linalg import *
+from oplab.ops.logic import *
+from oplab.ops.padding import *
+from oplab.ops.reductions import *
+from oplab.ops.shapes import *
+from oplab.ops.softmaxes import *
+
+__all__ = sorted(name for name, value in globals().items() if isinstance(value, _Operator))

@@ -1,0 +1,85 @@
+"""The template that turns a function of `oplab_kernels.scalars`, or a NumPy ufunc, into a kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from oplab_kernels import scalars
+from oplab_kernels.cpu import primitives  # noqa: F401  (it makes the scalar functions callable from loops)
+from oplab_kernels.cpu.launch import BYTES_PER_THREAD, loop, narrow, quietly, spread, wide_output, working_dtype
+
+
+@cache
+def _loop_for(name: str, arity: int) -> Any:
+    # A plain function in the closure is pickled by name, so the cache key repeats. A compiled one would not.
+    scalar = getattr(scalars, name)
+
+    def unary(out: np.ndarray, x: np.ndarray, *parameters: Any) -> None:
+        for i in range(out.size):
+            out[i] = scalar(x[i], *parameters)
+
+    def binary(out: np.ndarray, x: np.ndarray, y: np.ndarray, *parameters: Any) -> None:
+        for i in range(out.size):
+            out[i] = scalar(x[i], y[i], *parameters)
+
+    def ternary(out: np.ndarray, x: np.ndarray, y: np.ndarray, z: np.ndarray, *parameters: Any) -> None:
+        for i in range(out.size):
+            out[i] = scalar(x[i], y[i], z[i], *parameters)
+
+    template: Any = (unary, binary, ternary)[arity - 1]
+    template.__qualname__ = name  # A cache file and a symbol of its own.
+    return loop(template)
+
+
+def apply(name: str, out: np.ndarray, operands: Sequence[np.ndarray], parameters: Sequence[float] = ()) -> None:
+    """Fills `out` with the named scalar function of the broadcast operands."""
+    result = wide_output(out)
+    flat = [result.ravel()]
+    for operand in operands:
+        operand = np.asarray(operand, bool if operand.dtype == bool else working_dtype(out.dtype))
+        if operand.shape != out.shape:
+            operand = np.broadcast_to(operand, out.shape).copy()
+        flat.append(operand.ravel())
+    numbers = [quietly(result.dtype.type, parameter) for parameter in parameters]
+    spread(_on_range, out.size, result.nbytes, _loop_for(name, len(operands)), flat, numbers)
+    narrow(result, out)
+
+
+def apply_to_one(name: str, x: np.ndarray, out: np.ndarray) -> None:
+    """`apply` for one operand and no parameters, with less overhead on small arrays."""
+    if x.itemsize > 2 and x.nbytes < BYTES_PER_THREAD:
+        _loop_for(name, 1)(out.ravel(), x.ravel())
+    else:
+        apply(name, out, (x,))
+
+
+def _on_range(first: int, last: int, compiled: Any, arrays: list[np.ndarray], numbers: list[Any]) -> None:
+    compiled(*[array[first:last] for array in arrays], *numbers)
+
+
+def apply_ufunc(ufunc: Callable[..., Any], out: np.ndarray, *operands: Any) -> None:
+    """Fills `out` with a NumPy ufunc of the operands, sharing a large one out among the threads."""
+    if out.nbytes < BYTES_PER_THREAD:
+        quietly(ufunc, *operands, out=out)
+        return
+    axis = next((axis for axis, size in enumerate(out.shape) if size >= 16), int(np.argmax(out.shape)))
+    whole = [np.broadcast_to(operand, out.shape) if np.ndim(operand) else operand for operand in operands]
+
+    def on_range(first: int, last: int) -> None:
+        part = (*[slice(None)] * axis, slice(first, last))
+        quietly(ufunc, *[operand[part] if np.ndim(operand) else operand for operand in whole], out=out[part])
+
+    spread(on_range, out.shape[axis], out.nbytes)
+
+
+def _assign(x: np.ndarray, out: np.ndarray) -> None:
+    np.copyto(out, x, "unsafe")
+
+
+def copy(x: np.ndarray, out: np.ndarray) -> None:
+    """Fills `out` with `x`, broadcast and cast."""
+    apply_ufunc(_assign, out, x)
