@@ -7,12 +7,14 @@ import secrets
 import shutil
 import struct
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from google.protobuf.message import DecodeError, EncodeError, Message
 
-from oplab.errors import FormatError
+from oplab.errors import FormatError, OplabError
 
 Parsed = TypeVar("Parsed", bound=Message)
 PathLike = str | os.PathLike[str]
@@ -107,3 +109,12 @@ def require_version(source: PathLike, kind: str, version: int, newest: int) -> N
         raise FormatError(
             f"{source} is a {kind} of format version {version}, and this release reads up to {newest}; upgrade oplab"
         )
+
+
+@contextmanager
+def converting(what: str) -> Iterator[None]:
+    """Says, in any refusal, what was being read or written."""
+    try:
+        yield
+    except (OplabError, UnicodeError) as error:
+        raise FormatError(f"{what}: {error}") from None

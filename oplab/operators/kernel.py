@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
@@ -32,6 +33,11 @@ class Hook:
 
     def __call__(self, arguments: tuple[Any, ...], attrs: Mapping[str, Any]) -> Any:
         return self.function(*arguments, **{name: attrs[name] for name in self.attributes})
+
+    def bound(self, attrs: Mapping[str, Any]) -> Callable[..., Any]:
+        """The function with its attributes filled in, for a caller that will call it many times."""
+        keywords = {name: attrs[name] for name in self.attributes}
+        return functools.partial(self.function, **keywords) if keywords else self.function
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeVar
 
 from oplab.errors import DefinitionError, DeviceError, InputError
@@ -15,6 +15,7 @@ from oplab.nesting import map_leaves
 from oplab.operators import dispatch, registry
 from oplab.operators.declared import DeclaredOutputs
 from oplab.operators.kernel import Hook, Kernel
+from oplab.operators.keys import NoKey, attribute_key
 from oplab.types import TensorType
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -22,6 +23,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 DEVICES = ("cpu",)
 REQUIRED: Any = inspect.Parameter.empty
 _CATALOGUE_PACKAGE = "oplab.ops."
+_REMEMBERED_CALLS = 256
 
 
 def op(
@@ -64,8 +66,8 @@ class Operator:
     def __init__(self, definition: Callable[..., Any], signature: Signature, out: Any, name: str) -> None:
         functools.update_wrapper(self, definition, updated=())
         self.name = self.__name__ = name
-        built_in = definition.__module__.startswith(_CATALOGUE_PACKAGE)
-        self.key = name if built_in else registry.USER_PREFIX + name
+        self.built_in = (definition.__module__ or "").startswith(_CATALOGUE_PACKAGE)
+        self.key = name if self.built_in else registry.USER_PREFIX + name
         self.definition = definition
         self.parameters = inspect.signature(definition)
         parameters = list(self.parameters.parameters.values())
@@ -86,6 +88,7 @@ class Operator:
         self._shape_rule: Hook | None = None
         self._validator: Hook | None = None
         self._sizer: Hook | None = None
+        self._inferred: dict[Hashable, Any] = {}
 
     # The parts
 
@@ -100,6 +103,7 @@ class Operator:
 
         def attach(function: Function) -> Function:
             self.kernels[device] = Kernel.of(function, self.name, self.input_names, self.attributes)
+            self._changed()
             return function
 
         return attach
@@ -107,16 +111,19 @@ class Operator:
     def shape(self, rule: Function) -> Function:
         """Decorates the shape rule, which is the operator's validator: `TensorType`s in, `TensorType`s out."""
         self._shape_rule = Hook.of(rule, self.attributes)
+        self._changed()
         return rule
 
     def validate(self, validator: Function) -> Function:
         """Decorates a test of the inputs' values, run before any kernel: for indices and lengths."""
         self._validator = Hook.of(validator, self.attributes)
+        self._changed()
         return validator
 
     def sizing(self, sizer: Function) -> Function:
         """Decorates the step that gives exact output types from the input arrays, where sizes depend on data."""
         self._sizer = Hook.of(sizer, self.attributes)
+        self._changed()
         return sizer
 
     def gradient(self, rule: Function) -> Function:
@@ -141,6 +148,10 @@ class Operator:
         if unknown := set(signature.attrs) - set(self.attributes):
             raise DefinitionError(f"{self.name}: attrs has {min(unknown)!r}; add it to the definition's parameters")
         self.signatures.append(signature)
+
+    def _changed(self) -> None:
+        self._inferred.clear()
+        registry.note_change()
 
     # Calls
 
@@ -177,6 +188,20 @@ class Operator:
 
     def infer(self, inputs: tuple[Any, ...], attrs: Mapping[str, Any]) -> Any:
         """The output types, nested as the result is. Inputs need only a dtype and a shape."""
+        if not self.built_in:  # A user's rule may read a notebook's variables, so its answers are not remembered.
+            return self._infer(inputs, attrs)
+        try:
+            key = (*map(_type_key, inputs), *attrs, *map(attribute_key, attrs.values()))
+        except NoKey:
+            return self._infer(inputs, attrs)
+        types = self._inferred.get(key)
+        if types is None:
+            if len(self._inferred) >= _REMEMBERED_CALLS:
+                self._inferred.clear()
+            types = self._inferred[key] = self._infer(inputs, attrs)
+        return types
+
+    def _infer(self, inputs: tuple[Any, ...], attrs: Mapping[str, Any]) -> Any:
         types = map_leaves(TensorType.of, inputs)
         with self._naming_errors:
             if self._shape_rule:
@@ -188,16 +213,31 @@ class Operator:
     @property
     def reads_values_before_launch(self) -> bool:
         """Whether `prepare` may answer differently for inputs of the same types."""
-        indexing = any(array.below or array.total for array in self.signatures[0].arrays)
-        return bool(self._validator or self._sizer or (indexing and not self._shape_rule))
+        return bool(self._validator or self._sizer or (self._describes_indexing and not self._shape_rule))
+
+    @property
+    def has_sizing(self) -> bool:
+        return self._sizer is not None
+
+    @functools.cached_property
+    def _describes_indexing(self) -> bool:
+        return any(array.below or array.total for array in self.signatures[0].arrays)
+
+    def data_inputs(self, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+        """The inputs whose elements matter. In the catalogue, one named `like` gives only its shape and dtype."""
+        if not self.built_in or "like" not in self.input_names:
+            return inputs
+        return tuple(entry for name, entry in zip(self.input_names, inputs, strict=True) if name != "like")
 
     def prepare(self, inputs: tuple[Any, ...], attrs: Mapping[str, Any]) -> Any:
         """Everything that comes before a kernel: refuses invalid arrays, and gives the exact output types."""
         types = self.infer(inputs, attrs)
+        if not self.reads_values_before_launch:
+            return types
         with self._naming_errors:
             if self._validator:
                 self._validator(inputs, attrs)
-            elif not self._shape_rule and self.reads_values_before_launch:
+            elif self._describes_indexing and not self._shape_rule:
                 require_indexing_values(self.signatures[0], dict(zip(self.input_names, inputs, strict=True)), attrs)
             return self._sizer(inputs, attrs) if self._sizer else types
 
@@ -215,6 +255,12 @@ class Operator:
     def __repr__(self) -> str:
         parameters = [p.replace(annotation=p.empty) for p in self.parameters.parameters.values()]
         return f"{self.name}{inspect.Signature(parameters)}"
+
+
+def _type_key(entry: Any) -> Hashable:
+    if isinstance(entry, list | tuple):
+        return (list, *map(_type_key, entry))
+    return None if entry is None else (entry.dtype, entry.shape)
 
 
 class _NamingErrors:

@@ -12,11 +12,19 @@ if TYPE_CHECKING:
 
 USER_PREFIX = "user."
 _operators: dict[str, Operator] = {}
+revision = 0
+"""Rises whenever an operator is defined or gains a part, which is when execution plans go stale."""
 
 
 def register(operator: Operator) -> None:
     """Adds an operator, in place of any earlier one with its key."""
     _operators[operator.key] = operator
+    note_change()
+
+
+def note_change() -> None:
+    global revision
+    revision += 1
 
 
 def find(key: str) -> Operator | None:

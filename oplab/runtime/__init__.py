@@ -1,6 +1,21 @@
-"""Runs operators. Importing this package makes operators callable."""
+"""Runs operators and graphs. Importing this package makes both callable."""
 
+from oplab.graph import Graph, doors
 from oplab.operators import dispatch
-from oplab.runtime import eager
+from oplab.runtime import execution, tracing
+from oplab.runtime.execution import Step
+from oplab.runtime.timings import Timings
+from oplab.runtime.tracing import trace
+from oplab.runtime.workspace import Workspace
 
-dispatch.install(eager.call)
+__all__ = ["Step", "Timings", "Workspace", "trace"]
+
+
+def _save_graph(graph: Graph, path: str) -> None:
+    from oplab.formats import save_graph  # Loads protobuf, so only now.
+
+    save_graph(graph, path)
+
+
+dispatch.install(tracing.call)
+doors.run, doors.steps, doors.save = execution.call, execution.steps, _save_graph

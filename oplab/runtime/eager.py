@@ -2,30 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from oplab.errors import DefinitionError, InputError
-from oplab.inputs.signature import array_of
+from oplab.errors import DefinitionError
 from oplab.nesting import leaves, map_leaves
 from oplab.operators import Operator
+from oplab.operators.operands import as_operands
 from oplab.types import TensorType
+
+__all__ = ["allocate", "as_operands", "call", "detached", "run"]
 
 
 def call(operator: Operator, inputs: tuple[Any, ...], attrs: dict[str, Any], device: str | None) -> Any:
     return run(operator, as_operands(operator, inputs), attrs, device or "cpu")
-
-
-def run(operator: Operator, inputs: tuple[Any, ...], attrs: Mapping[str, Any], device: str) -> Any:
-    kernel = operator.kernel_for(device)
-    if not kernel.writes and not operator.has_shape_rule:
-        return kernel(inputs, None, attrs)
-    types = operator.prepare(inputs, attrs)
-    if not kernel.writes:
-        return map_leaves(np.asarray, kernel(inputs, None, attrs))
-    return kernel(inputs, map_leaves(lambda type_: allocate(operator, type_), types), attrs)
 
 
 def allocate(operator: Operator, type_: TensorType) -> np.ndarray:
@@ -34,27 +26,24 @@ def allocate(operator: Operator, type_: TensorType) -> np.ndarray:
     return np.empty(type_.shape, type_.dtype)  # type: ignore[type-var]
 
 
-def as_operands(operator: Operator, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
-    """The inputs as arrays. As in NumPy, a Python number takes the dtype of the array that it is combined with."""
-    described = [array_of(description) for description in operator.signatures[0].arguments]
+def run(
+    operator: Operator,
+    inputs: tuple[Any, ...],
+    attrs: Mapping[str, Any],
+    device: str,
+    allocate: Callable[[Operator, TensorType], np.ndarray] = allocate,
+) -> Any:
+    kernel = operator.kernel_for(device)
+    types = operator.prepare(inputs, attrs) if kernel.writes or operator.has_shape_rule else None
+    if not kernel.writes:
+        return map_leaves(np.asarray, kernel(inputs, None, attrs))
+    return kernel(inputs, map_leaves(lambda type_: allocate(operator, type_), types), attrs)
 
-    def convert(position: int, value: Any) -> Any:
-        if type(value) in (bool, int, float):
-            alike = [x for x, d in zip(inputs, described, strict=True) if d.dtypes == described[position].dtypes]  # type: ignore[union-attr]
-            dtypes = [x.dtype for x in leaves(alike) if hasattr(x, "dtype")]
-            return np.asarray(value, np.result_type(*dtypes[:1], value))
-        return np.asarray(value)
 
-    operands: list[Any] = []
-    for position, (name, value) in enumerate(zip(operator.input_names, inputs, strict=True)):
-        if value is None:
-            if not operator.is_optional(position):
-                raise InputError(f"{operator.name}: {name} is None; pass an array")
-            operands.append(None)
-        elif position == operator.list_position:
-            if not isinstance(value, list | tuple):
-                raise InputError(f"{operator.name}: {name} is a {type(value).__name__}; pass a list of arrays")
-            operands.append([convert(position, element) for element in value])
-        else:
-            operands.append(convert(position, value))
-    return tuple(operands)
+def detached(result: np.ndarray, inputs: Any) -> np.ndarray:
+    """`result`, copied if it is a view of an input, as a kernel that returns its result may well make it."""
+    is_view = result.base is not None
+    for operand in leaves(inputs):
+        if result is operand or (is_view and np.may_share_memory(result, operand)):
+            return result.copy()
+    return result

@@ -1,0 +1,101 @@
+"""Graphviz source for a graph, and its layout."""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from oplab.errors import OplabError
+from oplab.graph.nodes import Node, Value
+
+if TYPE_CHECKING:
+    from oplab.graph.graph import Graph
+
+Styles = Mapping[str, Mapping[str, str]]
+
+_LINE_LENGTH = 48
+_QUICK_LAYOUT_FROM = 150
+_QUICK_LAYOUT = {"nslimit": "1", "nslimit1": "1", "mclimit": "0.1", "splines": "line"}
+_FONT = {"fontname": "Helvetica,Arial,sans-serif", "fontsize": "11"}
+_LAY_OUT = """
+import sys, pygraphviz
+sys.stdout.buffer.write(pygraphviz.AGraph(string=sys.stdin.buffer.read().decode()).draw(format="svg", prog="dot"))
+"""
+
+
+def to_dot(graph: Graph, styles: Styles) -> str:
+    """Elements have the ids `node-<i>`, `value-<i>` and `output-<i>`: positions in `graph.nodes` and its siblings."""
+    nodes = graph.nodes
+    ids: dict[Node | Value, str] = {node: f"node-{position}" for position, node in enumerate(nodes)}
+    layout = {"bgcolor": "transparent", "ranksep": "0.3"} | (_QUICK_LAYOUT if len(nodes) > _QUICK_LAYOUT_FROM else {})
+    lines = [
+        f"graph {_attributes(layout)}",
+        f"node {_attributes(_FONT | {'shape': 'box', 'height': '0.3', 'style': 'filled', 'fillcolor': 'white'})}",
+        f"edge {_attributes(_FONT | {'fontsize': '9', 'arrowsize': '0.6'})}",
+    ]
+
+    def box(id_: str, kind: str, label: list[str], style: Mapping[str, str]) -> None:
+        lines.append(f'"{id_}" {_attributes({"id": id_, "class": kind, "label": _label(label), **style})}')
+
+    def edge(value: Value, to: str) -> None:
+        label = [value.name] if value.producer and value.name != value.producer.name else []
+        label += [repr(value.type)] if value.type else []
+        lines.append(f'"{ids[value.producer or value]}" -> "{to}" {_attributes({"label": _label(label, " ")})}')
+
+    for position, value in enumerate(graph.values):
+        if value.producer is None:
+            ids[value] = f"value-{position}"
+            kind = "input" if value.is_input else "constant" if value.is_defined else "undefined"
+            text = str(value.data) if value.data is not None and not value.data.ndim else value.name
+            box(ids[value], kind, [text], {"shape": "ellipse"} | ({} if value.is_defined else {"style": "dashed"}))
+    for node in nodes:
+        kind = "backward" if node.origin else "forward"
+        style = {"style": "rounded,filled", "fillcolor": "#fdeed9" if node.origin else "#e3eefb"}
+        box(ids[node], kind, _node_label(node), {**style, **styles.get(node.name, {})})
+        for value in node.input_values:
+            edge(value, ids[node])
+    for position, (name, value) in enumerate(zip(graph.output_names, graph.output_values, strict=True)):
+        box(f"output-{position}", "output", [name], {"shape": "ellipse", "penwidth": "2"})
+        edge(value, f"output-{position}")
+    return "digraph oplab {\n" + "".join(f"  {line}\n" for line in lines) + "}\n"
+
+
+def _node_label(node: Node) -> list[str]:
+    operator = node.operator.name if node.operator else f"{node.op} (unknown)"
+    numbered = node.name.removeprefix(operator).lstrip("_")
+    label = [node.name] if not numbered or numbered.isdigit() else [node.name, operator]
+    label += node.shown_attrs()
+    label += [f"on {node.device}"] if node.device else []
+    return label + ([f"gradient of {node.origin}"] if node.origin else [])
+
+
+def _label(lines: list[str], indent: str = "") -> str:
+    """Users' text, with the meaning taken out of Graphviz's escapes and entities."""
+    shown = []
+    for line in lines:
+        line = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line[: _LINE_LENGTH + 1])
+        line = line if len(line) <= _LINE_LENGTH else line[: _LINE_LENGTH - 1] + "…"
+        shown.append(indent + line.replace("\\", "\\\\").replace("&", "&amp;"))
+    return "\\n".join(shown)
+
+
+def _attributes(attributes: Mapping[str, str]) -> str:
+    quoted = {name: str(value).replace('"', '\\"') for name, value in attributes.items()}
+    return "[" + ", ".join(f'{name}="{value}"' for name, value in quoted.items()) + "]"
+
+
+def render(source: str, seconds: float) -> str:
+    """Layout can take minutes and cannot be interrupted, so it gets a process of its own."""
+    command = [sys.executable, "-P", "-c", _LAY_OUT]
+    try:
+        done = subprocess.run(command, input=source.encode(), capture_output=True, timeout=seconds, check=False)
+    except subprocess.TimeoutExpired:
+        raise TimeoutError(
+            f"Graphviz did not finish in {seconds} s; draw graph.neighbourhood(node), or allow more seconds"
+        ) from None
+    if done.returncode:
+        raise OplabError(f"Graphviz failed: {done.stderr.decode(errors='replace').strip()}")
+    svg = done.stdout.decode()
+    return svg[svg.index("<svg") :]

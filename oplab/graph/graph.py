@@ -1,0 +1,197 @@
+"""A graph of operators: built, judged, cut, drawn and called."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from oplab.errors import DefinitionError
+from oplab.graph import analysis, doors, dot, parts, records
+from oplab.graph.analysis import Problem
+from oplab.graph.editing import Structure
+from oplab.graph.nodes import Node, Value
+from oplab.nesting import leaves, map_leaves, with_leaves
+from oplab.operators import Operator, registry
+from oplab.operators.operands import Symbol, as_operands
+
+_NODES_PRINTED = 200
+
+
+class Graph(Structure):
+    """Operators wired together. Each value is written once. Make one with `oplab.trace`, or node by node:
+
+    >>> import numpy as np, oplab
+    >>> graph = oplab.Graph("shifted")
+    >>> x = graph.input("x", "float32", (None,))
+    >>> graph.outputs = graph.add("relu", graph.add("add", x, 1), name="y")
+    >>> graph(np.float32([-3, 2]))
+    array([0., 3.], dtype=float32)
+    """
+
+    # Building
+
+    def add(
+        self,
+        operator: Operator | str,
+        /,
+        *args: Any,
+        name: str | None = None,
+        outputs: Any = None,
+        device: str | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        """Adds a call, and returns its output values. What an eager call would refuse is refused, with nothing added.
+
+        Operands are values, their names, or arrays and numbers, which become constants. `name` names the node and,
+        unless `outputs` gives their names, its values.
+        """
+        if isinstance(operator, str):
+            operator = registry.lookup(operator)
+        elif not isinstance(operator, Operator):
+            raise DefinitionError(f"{operator!r} is not an operator; decorate it with @oplab.op, or use oplab.trace")
+        inputs, attrs = operator.bind(args, kwargs)
+        inputs = map_leaves(lambda operand: self.value(operand) if isinstance(operand, str) else operand, inputs)
+        return self._apply(operator, as_operands(operator, inputs), attrs, device, name, outputs)
+
+    def _apply(
+        self,
+        operator: Operator,
+        operands: tuple[Any, ...],
+        attrs: Mapping[str, Any],
+        device: str | None,
+        name: str | None = None,
+        outputs: Any = None,
+    ) -> Any:
+        known = all([self.value(x).type for x in leaves(operands) if isinstance(x, Symbol)])  # type: ignore[arg-type]  # noqa: C419
+        for attribute, setting in attrs.items():
+            if any(isinstance(leaf, Symbol) for leaf in leaves(setting)):
+                raise DefinitionError(f"{operator.name}: {attribute} is an attribute, so it cannot be a traced value")
+        types = operator.infer(operands, attrs) if known else None
+        name = self._nodes.unique(operator.name) if name is None else name
+        self._nodes.require_free(name)
+        count = len(leaves(types)) if known else 1
+        outputs = self._fresh_names(name, count) if outputs is None and known else outputs
+        if known and len(leaves(outputs)) != count:
+            raise DefinitionError(f"{operator.name} gives {count} output(s), which cannot be named {outputs!r}")
+        self._require_writable(leaves(outputs))
+        inputs = map_leaves(lambda operand: operand if isinstance(operand, Value) else self.constant(operand), operands)
+        outputs = with_leaves(types, leaves(outputs)) if known else outputs or 1
+        node = self.create_node(operator, inputs, outputs, attrs, name=name, device=device)
+        for value, type_ in zip(node.output_values, leaves(types), strict=False):
+            value.type = type_
+        return node.outputs
+
+    def refresh(self) -> None:
+        """Makes every node use the operator that now has its operator's name, as after a cell is run again."""
+        for node in self._nodes:
+            if registry.find(node.op):
+                node.operator = node.op
+
+    # Judging
+
+    def order(self) -> list[Node]:
+        """The nodes in the order they run in: the order they were added in, as far as their inputs allow."""
+        order, cyclic = analysis.ancestry(self._nodes)
+        if cyclic:
+            raise analysis.cycle_error(cyclic[0])
+        return order
+
+    def problems(self) -> list[Problem]:
+        """Everything that keeps the graph from running. Also brings the values' types up to date after edits."""
+        return list(analysis.infer(self))
+
+    def validate(self) -> None:
+        """Raises the first of `problems()`."""
+        if problems := self.problems():
+            raise problems[0].error
+
+    # Running
+
+    def __call__(self, *arrays: Any, device: str | None = None, **by_name: Any) -> Any:
+        """Runs the graph. It is planned on the first call with inputs of these types, and keeps its buffers."""
+        return doors.run(self, arrays, by_name, device)
+
+    def steps(self, *arrays: Any, device: str | None = None, **by_name: Any) -> Iterator[Any]:
+        """Runs one node at a time, yielding an `oplab.runtime.Step` after each: its arrays and its time."""
+        return doors.steps(self, arrays, by_name, device, {})
+
+    def evaluate(self, *arrays: Any, device: str | None = None, **by_name: Any) -> dict[str, np.ndarray]:
+        """Runs the graph and returns every value by name: inputs, constants and all that the nodes computed."""
+        computed: dict[Value, np.ndarray] = {}
+        for _ in doors.steps(self, arrays, by_name, device, computed):
+            pass
+        return {value.name: array for value, array in computed.items()}
+
+    # New graphs from this one. Nodes and values keep their names.
+
+    def copy(self) -> Graph:
+        return from_record(records.record(self))
+
+    __copy__ = copy
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return from_record, (records.record(self),)  # Flat, since pickle would recurse along the links.
+
+    def retyped(self, inputs: Sequence[Any] | Mapping[str, Any] | None = None, *, floats: Any = None) -> Graph:
+        """A validated copy for other inputs: arrays or `TensorType`s, all in order or some by name.
+
+        `floats` replaces the dtype of every float input, constant and `dtype` attribute.
+        """
+        graph = from_record(parts.retyped(self, {} if inputs is None else inputs, floats))
+        graph.validate()
+        return graph
+
+    def boundary(self, nodes: Iterable[Node | str]) -> tuple[list[Value], list[Value]]:
+        """The values that these nodes read from outside, and those of theirs that are not for them alone."""
+        return parts.boundary(list(dict.fromkeys(map(self.node, nodes))))
+
+    def subgraph(self, nodes: Iterable[Node | str]) -> Graph:
+        """These nodes alone. Their `boundary` becomes the inputs and outputs, and constants stay constants."""
+        chosen = set(map(self.node, nodes))
+        return from_record(parts.subgraph(self, [node for node in self._nodes if node in chosen]))
+
+    def upto(self, *ends: Node | Value | str) -> Graph:
+        """The graph that returns these values, or these nodes' outputs, with only the nodes and inputs they need."""
+        found = [self.node(end) if end not in self._values else self.value(end) for end in ends]  # type: ignore[arg-type]
+        values = leaves([end.outputs if isinstance(end, Node) else end for end in found])
+        nodes, _ = analysis.ancestry(value.producer for value in values if value.producer)
+        return from_record(parts.subgraph(self, nodes, values))
+
+    def neighbourhood(self, node: Node | str, limit: int = 100) -> Graph:
+        """The subgraph of the `limit` nodes nearest to `node`: what can be drawn of a huge graph."""
+        return self.subgraph(parts.nearest(self.node(node), limit))
+
+    # Showing and saving
+
+    def to_dot(self, styles: dot.Styles | None = None) -> str:
+        """Graphviz source. `styles` gives further Graphviz attributes to nodes, by name."""
+        return dot.to_dot(self, styles or {})
+
+    def to_svg(self, styles: dot.Styles | None = None, *, seconds: float = 10) -> str:
+        """A drawing, laid out in another process, which is given up with `TimeoutError` after `seconds`."""
+        return dot.render(self.to_dot(styles), seconds)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the graph for `oplab.load`: as text if the name ends in `.txtpb`, `.pbtxt` or `.txt`."""
+        doors.save(self, path)
+
+    def __repr__(self) -> str:
+        return f"<Graph {self.name}({', '.join(map(repr, self._inputs))}), {len(self._nodes)} nodes>"
+
+    def __str__(self) -> str:
+        order, _ = analysis.ancestry(self._nodes)
+        shown = order[:_NODES_PRINTED]
+        constants = {value: None for node in shown for value in node.input_values if value.data is not None}
+        lines = [f"{value!r}{'' if value.shape else f' = {value.data}'}" for value in constants]
+        lines += [f"{node!r}  # gradient of {node.origin}" if node.origin else repr(node) for node in shown]
+        lines += [f"... and {len(order) - len(shown)} more nodes"] if len(order) > len(shown) else []
+        returned = zip(self.output_names, self.output_values, strict=True)
+        lines += ["return " + ", ".join(name if name == v.name else f"{v.name} as {name}" for name, v in returned)]
+        return "\n    ".join([f"{self.name}({', '.join(map(repr, self._inputs))}):", *lines]).rstrip()
+
+
+def from_record(saved: records.GraphRecord) -> Graph:
+    return records.restore(Graph(), saved)

@@ -1,0 +1,65 @@
+"""What callers pass, turned into what rules and kernels take."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from oplab.errors import InputError
+from oplab.inputs.signature import array_of
+from oplab.nesting import leaves
+
+if TYPE_CHECKING:
+    from oplab.operators.operator import Operator
+
+
+class Symbol:
+    """The base of whatever stands for a tensor without being an array."""
+
+    __slots__ = ()
+
+
+def as_operands(operator: Operator, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The inputs as arrays or symbols. As in NumPy, a Python number takes the dtype of the array beside it."""
+    operands: list[Any] = []
+    for position, (name, value) in enumerate(zip(operator.input_names, inputs, strict=True)):
+        if value is None:
+            if not operator.is_optional(position):
+                raise InputError(f"{operator.name}: {name} is None; pass an array")
+            operands.append(None)
+        elif position == operator.list_position:
+            if not isinstance(value, list | tuple):
+                raise InputError(f"{operator.name}: {name} is a {type(value).__name__}; pass a list of arrays")
+            operands.append([_as_operand(operator, inputs, position, element) for element in value])
+        else:
+            operands.append(_as_operand(operator, inputs, position, value))
+    return tuple(operands)
+
+
+def _as_operand(operator: Operator, inputs: tuple[Any, ...], position: int, value: Any) -> Any:
+    if type(value) is np.ndarray or isinstance(value, Symbol):
+        return value
+    name = operator.input_names[position]
+    if isinstance(value, list | tuple) and any(isinstance(element, Symbol) for element in value):
+        raise InputError(f"{operator.name}: {name} is a list of traced values; pass one value")
+    try:
+        if type(value) not in (bool, int, float):
+            return np.asarray(value)
+        dtypes = [array_of(description).dtypes for description in operator.signatures[0].arguments]  # type: ignore[union-attr]
+        alike = leaves([x for x, described in zip(inputs, dtypes, strict=True) if described == dtypes[position]])
+        return np.asarray(value, np.result_type(*[x.dtype for x in alike if hasattr(x, "dtype")][:1], value))
+    except (OverflowError, ValueError) as error:
+        raise InputError(f"{operator.name}: {name} cannot be made into an array: {error}") from None
+
+
+def nest(operator: Operator, inputs: Sequence[Any]) -> tuple[Any, ...]:
+    """One entry per input, from a sequence that may spell out a list input's elements or stop before optional ones."""
+    count, at = len(operator.input_names), operator.list_position
+    if at is not None and len(inputs) >= count - 1 and not any(isinstance(x, list | tuple) for x in inputs):
+        stop = len(inputs) - (count - at - 1)
+        return (*inputs[:at], list(inputs[at:stop]), *inputs[stop:])
+    if len(inputs) > count:
+        raise InputError(f"{operator.name} takes the inputs ({', '.join(operator.input_names)}), got {len(inputs)}")
+    return (*inputs, *[None] * (count - len(inputs)))

@@ -1,0 +1,125 @@
+"""Runs a graph: through a cached plan, or node by node with every value kept."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from oplab.errors import DTypeError, InputError
+from oplab.graph import Graph, Node, Value
+from oplab.graph.analysis import require_output_count, undefined_error
+from oplab.nesting import leaves, map_leaves, with_leaves
+from oplab.operators import registry
+from oplab.operators.operands import Symbol
+from oplab.runtime import tracing
+from oplab.runtime.plan import OutputAllocator, Plan, fresh
+from oplab.types import TensorType, shapes_agree
+
+_PLANS_KEPT = 8
+
+
+@dataclass(frozen=True)
+class Step:
+    """One node that has just run: what it read and wrote, by name, and how long that took."""
+
+    node: Node
+    inputs: dict[str, np.ndarray]
+    outputs: dict[str, np.ndarray]
+    seconds: float
+
+
+def call(graph: Graph, arguments: Sequence[Any], by_name: Mapping[str, Any], device: str | None) -> Any:
+    """`graph(...)`. On traced values, the nodes are called one by one, and so become part of the outer trace."""
+    operands = bind(graph, arguments, by_name)
+    if not any(isinstance(operand, Symbol) for operand in operands):
+        return with_leaves(graph.outputs, run(graph, operands, device))
+    computed: dict[Value, Any] = {}
+    for _ in steps(graph, operands, {}, device, computed):
+        pass
+    return map_leaves(computed.__getitem__, graph.outputs)
+
+
+def bind(graph: Graph, arguments: Sequence[Any], by_name: Mapping[str, Any]) -> list[Any]:
+    """One operand for each input. A Python number takes its input's dtype where it can without loss of kind."""
+    inputs = graph.inputs
+    given = leaves([x if type(x) in (np.ndarray, bool, int, float) else tracing.as_argument(x) for x in arguments])
+    rest = [value.name for value in inputs[len(given) :]]
+    if len(given) > len(inputs) or by_name.keys() != set(rest):
+        also = f" and {', '.join(by_name)} by name" if by_name else ""
+        names = ", ".join(value.name for value in inputs)
+        raise InputError(f"{graph.name} takes the inputs ({names}), got {len(given)}{also}; pass each once")
+    return [_as_input(*pair) for pair in zip(inputs, [*given, *(by_name[name] for name in rest)], strict=True)]
+
+
+def _as_input(value: Value, operand: Any) -> Any:
+    if value.type and type(operand) in (bool, int, float):
+        return np.asarray(operand, np.result_type(value.dtype, operand))
+    return operand if isinstance(operand, Symbol) else np.asarray(operand)
+
+
+def require_input_types(graph: Graph, operands: Sequence[Any]) -> None:
+    for value, operand in zip(graph.inputs, operands, strict=True):
+        if not value.type or not hasattr(operand, "dtype"):
+            continue
+        if operand.dtype != value.dtype or not shapes_agree(operand.shape, value.shape):
+            raise (DTypeError if operand.dtype != value.dtype else InputError)(
+                f"{graph.name}: {value.name} is {TensorType.of(operand)}, but the graph takes {value.type}; "
+                "convert it, or make a graph for it with graph.retyped"
+            )
+
+
+def run(
+    graph: Graph,
+    arrays: Sequence[np.ndarray],
+    device: str | None,
+    allocate: OutputAllocator = fresh,
+    seconds: list[float] | None = None,
+) -> list[np.ndarray]:
+    """A plan leaves the cache while it runs, so that another thread makes its own and never shares buffers."""
+    key = (device, registry.revision, *[(array.dtype, array.shape) for array in arrays])
+    plans = graph._plans
+    plan = plans.pop(key, None)
+    if plan is None:
+        require_input_types(graph, arrays)
+        plan = Plan(graph, [TensorType.of(array) for array in arrays], device or "cpu")
+        for oldest in list(plans)[: 1 - _PLANS_KEPT]:
+            plans.pop(oldest, None)
+    try:
+        return plan.run(arrays, allocate, seconds)
+    finally:
+        plans[key] = plan
+
+
+def steps(
+    graph: Graph, arguments: Sequence[Any], by_name: Mapping[str, Any], device: str | None, computed: dict[Value, Any]
+) -> Iterator[Step]:
+    """Fills `computed` as it goes. A broken graph runs up to the node at fault."""
+    operands = bind(graph, arguments, by_name)
+    require_input_types(graph, operands)
+    computed.update(zip(graph.inputs, operands, strict=True))
+    computed.update((value, value.data.copy()) for value in graph.values if value.data is not None)
+    return _steps(graph, device, computed)
+
+
+def _steps(graph: Graph, device: str | None, computed: dict[Value, Any]) -> Iterator[Step]:
+    def read(value: Value) -> Any:
+        if value not in computed:
+            raise undefined_error(value)
+        return computed[value]
+
+    for node in graph.order():
+        with node.blamed():
+            operator, inputs, attrs = node.bound()
+            operands = map_leaves(read, inputs)
+            start = time.perf_counter()
+            results = leaves(tracing.call(operator, operands, attrs, node.device or device))
+            seconds = time.perf_counter() - start
+            require_output_count(node, len(results))
+        computed.update(zip(node.output_values, results, strict=True))
+        read_and_written = ({v.name: computed[v] for v in side} for side in (node.input_values, node.output_values))
+        yield Step(node, next(read_and_written), next(read_and_written), seconds)
+    map_leaves(read, graph.outputs)

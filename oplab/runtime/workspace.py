@@ -1,0 +1,244 @@
+"""Named arrays, and operators and graphs run on them by name."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from oplab.errors import DefinitionError, DTypeError, InputError
+from oplab.graph import Graph
+from oplab.graph.names import suggest
+from oplab.nesting import leaves, map_leaves
+from oplab.operators import Operator, registry
+from oplab.operators.operands import as_operands, nest
+from oplab.runtime import eager, execution, timings
+from oplab.runtime.execution import Step
+from oplab.runtime.timings import Timings
+from oplab.types import BFLOAT16, TensorType
+
+Names = str | Sequence[Any] | Mapping[str, str] | None
+
+
+class MissingBlobError(InputError, KeyError):
+    __str__ = InputError.__str__  # KeyError would put the message in quotes.
+
+
+class Workspace:
+    """Arrays by name, called blobs. Arrays are copied in and out, and a run that fails changes none of them.
+
+    >>> import numpy as np, oplab
+    >>> workspace = oplab.Workspace()
+    >>> workspace.feed("x", np.float32([-1, 2]))
+    >>> workspace.run("relu", "x", "y")
+    >>> workspace.fetch("y")
+    array([0., 2.], dtype=float32)
+    """
+
+    def __init__(self, blobs: Mapping[str, Any] | None = None, *, parent: Workspace | None = None) -> None:
+        self.parent = parent
+        self._blobs: dict[str, np.ndarray] = {}
+        self._buffers: dict[str, list[np.ndarray]] = {}
+        for name, array in (blobs or {}).items():
+            self.feed(name, array)
+
+    # Blobs
+
+    def feed(self, name: str, array: Any) -> None:
+        """Stores a copy of `array`."""
+        _require_name(name)
+        try:
+            blob = np.array(array, order="C")
+        except ValueError as error:
+            raise InputError(f"blob {name!r} cannot be made into an array: {error}") from None
+        if blob.dtype.kind not in "biufcS" and blob.dtype != BFLOAT16:
+            raise DTypeError(f"blob {name!r} would have the dtype {blob.dtype}; feed booleans, numbers or byte strings")
+        self._blobs[name] = blob if blob.dtype.isnative else blob.astype(blob.dtype.newbyteorder("="))
+
+    def fetch(self, name: str) -> np.ndarray:
+        """A copy of a blob."""
+        return self._find(name).copy()
+
+    def remove(self, name: str) -> None:
+        """Removes one of this workspace's own blobs."""
+        if name not in self._blobs:
+            self._find(name)
+            raise MissingBlobError(f"blob {name!r} belongs to a parent workspace; remove it there")
+        del self._blobs[name]
+        self._buffers.pop(name, None)
+
+    __setitem__, __getitem__, __delitem__ = feed, fetch, remove
+
+    @property
+    def types(self) -> dict[str, TensorType]:
+        """The type of every blob that can be fetched, a parent's included."""
+        return {name: TensorType.of(self._find(name)) for name in self}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter({name: None for scope in reversed(list(self._scopes())) for name in scope._blobs})
+
+    def __contains__(self, name: object) -> bool:
+        return any(name in scope._blobs for scope in self._scopes())
+
+    def _scopes(self) -> Iterator[Workspace]:
+        scope: Workspace | None = self
+        while scope is not None:
+            yield scope
+            scope = scope.parent
+
+    def _find(self, name: str) -> np.ndarray:
+        _require_name(name)
+        if name in self._blobs:
+            return self._blobs[name]
+        for scope in self._scopes():
+            if name in scope._blobs:
+                return scope._blobs[name]
+        raise MissingBlobError(f"the workspace has no blob named {name!r}; {suggest(name, self, 'feed it first')}")
+
+    def reset(self) -> None:
+        """Removes this workspace's own blobs, and frees their memory."""
+        self._blobs.clear()
+        self._buffers.clear()
+
+    def child(self) -> Workspace:
+        """A workspace that reads this one's blobs, as they are at the time, and keeps what it writes to itself."""
+        return Workspace(parent=self)
+
+    @contextmanager
+    def temporary(self) -> Iterator[Workspace]:
+        """A child that is reset when the `with` block ends."""
+        child = self.child()
+        try:
+            yield child
+        finally:
+            child.reset()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes every blob that can be fetched, for `Workspace.load` or `oplab.load`."""
+        from oplab.formats.workspaces import save_blobs
+
+        save_blobs({name: self._find(name) for name in self}, path)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Workspace:
+        from oplab.formats.workspaces import load_blobs
+
+        return cls(load_blobs(path))
+
+    # Running
+
+    def run(
+        self,
+        target: Graph | Operator | str,
+        /,
+        inputs: Names = None,
+        outputs: Names = None,
+        *,
+        device: str | None = None,
+        **attrs: Any,
+    ) -> None:
+        """Runs an operator or a graph on the blobs named `inputs`, and stores the results as `outputs`.
+
+        An output may be an input too, or `None` to drop it. For a graph, both default to its own names, and may be
+        mappings from some of those to other blobs.
+        """
+        if isinstance(target, Graph):
+            if attrs:
+                raise InputError(f"a graph has no attributes, got {min(attrs)!r}; feed it as a blob")
+            names = _output_names(_blob_names(target.output_names, outputs, "outputs"))
+            arrays = self._graph_inputs(target, inputs)
+            results = execution.run(target, arrays, device, lambda at, type_: self._spare(names[at], type_))
+        else:
+            names = _output_names(_listed(outputs))
+            results = self._run_operator(target, _listed(inputs), names, attrs, device)
+        for name, result in zip(names, results, strict=False):
+            if name is not None:
+                self._blobs[name] = result
+
+    def steps(self, graph: Graph, inputs: Names = None, *, device: str | None = None) -> Iterator[Step]:
+        """Runs a graph one node at a time on copies of the blobs, and stores nothing."""
+        return graph.steps(*[array.copy() for array in self._graph_inputs(graph, inputs)], device=device)
+
+    def profile(self, graph: Graph, inputs: Names = None, *, runs: int = 10, device: str | None = None) -> Timings:
+        """Times each node over `runs` planned runs, after one to warm up, and stores nothing."""
+        return timings.measure(graph, self._graph_inputs(graph, inputs), device, runs)
+
+    def _graph_inputs(self, graph: Graph, inputs: Names) -> list[np.ndarray]:
+        return [self._find(name) for name in _blob_names([value.name for value in graph.inputs], inputs, "inputs")]
+
+    def _run_operator(
+        self, target: Operator | str, inputs: list[Any], names: list[Any], attrs: dict[str, Any], device: str | None
+    ) -> list[np.ndarray]:
+        operator = registry.lookup(target) if isinstance(target, str) else target
+        if not isinstance(operator, Operator):
+            raise DefinitionError(f"{target!r} is neither an operator nor a graph; use @oplab.op or oplab.trace")
+        if not names:
+            raise InputError(f"{operator.name}: name the blobs to write, as in run({operator.key!r}, {inputs}, 'y')")
+        arrays, attrs = operator.bind(map_leaves(self._find, nest(operator, inputs)), attrs)
+        remaining = iter(names)
+
+        def allocate(operator: Operator, type_: TensorType) -> np.ndarray:
+            return eager.allocate(operator, type_) if None in type_.shape else self._spare(next(remaining, None), type_)
+
+        try:
+            results = leaves(eager.run(operator, as_operands(operator, arrays), attrs, device or "cpu", allocate))
+        except Exception as error:
+            error.add_note(f"while running {operator.name} on the blobs {inputs}")
+            raise
+        if len(names) > len(results):
+            raise InputError(f"{operator.name} gives {len(results)} output(s), which cannot be named {names}")
+        return [eager.detached(result, arrays) for result in results]
+
+    def _spare(self, name: str | None, type_: TensorType) -> np.ndarray:
+        """An array to write a blob's next value into. Each name has up to two, which take turns at being the blob."""
+        blob, buffers = self._blobs.get(name or ""), self._buffers.get(name or "", ())
+        for buffer in buffers:
+            if buffer is not blob and buffer.shape == type_.shape and buffer.dtype == type_.dtype:
+                return buffer
+        spare = np.empty(type_.shape, type_.dtype)  # type: ignore[type-var]
+        if name is not None:
+            self._buffers[name] = [spare, *(buffer for buffer in buffers if buffer is blob)]
+        return spare
+
+    def __repr__(self) -> str:
+        return f"Workspace({', '.join(f'{name}: {type_}' for name, type_ in self.types.items())})"
+
+
+def _require_name(name: object) -> None:
+    if not isinstance(name, str) or not name:
+        raise InputError(f"a blob's name must be a string that is not empty, got {name!r}")
+
+
+def _listed(names: Names) -> list[Any]:
+    if isinstance(names, str):
+        return [names]
+    if names is not None and not isinstance(names, list | tuple):
+        raise InputError(f"blobs are given by name, or as a list of names, got a {type(names).__name__}")
+    return list(names or ())
+
+
+def _output_names(names: list[Any]) -> list[Any]:
+    written = set()
+    for name in names:
+        if name is not None:
+            _require_name(name)
+            if name in written:
+                raise InputError(f"blob {name!r} would be written twice; give each output a name of its own")
+            written.add(name)
+    return names
+
+
+def _blob_names(own: Sequence[str], given: Names, side: str) -> list[Any]:
+    """The blobs that stand for a graph's inputs, or for its outputs."""
+    if given is None:
+        return list(own)
+    if isinstance(given, Mapping):
+        if unknown := given.keys() - set(own):
+            raise InputError(f"{min(unknown)!r} is not one of the graph's {side} ({', '.join(own)})")
+        return [given.get(name, name) for name in own]
+    if len(names := _listed(given)) != len(own):
+        raise InputError(f"the graph's {side} are ({', '.join(own)}), got {names}; name a blob for each")
+    return names
