@@ -14,8 +14,13 @@ from oplab.ops.joining import *
 from oplab.ops.linalg import *
 from oplab.ops.logic import *
 from oplab.ops.padding import *
+from oplab.ops.randomness import *
 from oplab.ops.reductions import *
+from oplab.ops.segments import *
+from oplab.ops.sequences import *
 from oplab.ops.shapes import *
+from oplab.ops.slicing import *
 from oplab.ops.softmaxes import *
+from oplab.ops.stacking import *
 
 __all__ = sorted(name for name, value in globals().items() if isinstance(value, _Operator))

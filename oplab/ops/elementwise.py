@@ -35,8 +35,8 @@ def elementwise(
 ) -> Callable[[Callable[..., Any]], Operator]:
     """Makes an operator that broadcasts its inputs and treats each element alone.
 
-    The kernel is `ufunc`, or else the function of the operator's name in `oplab_kernels.scalars`, to which a string
-    attribute adds a suffix. `gradient(grad, output, *inputs, **attrs)` gives the gradient, or one for each input, in
+    The kernel is `ufunc`, or else the function of the operator's name in `oplab_kernels.scalars`, where a string
+    attribute picks a variant (`gelu_tanh`). `gradient(grad, output, *inputs, **attrs)` gives the gradient, or one for each input, in
     the output's shape.
     """
 
@@ -90,9 +90,11 @@ def _ufunc_kernel(ufunc: np.ufunc) -> Callable[..., None]:
 
 def _scalar_kernel(operator: Operator) -> Callable[..., None]:
     name = operator.name
+    stem = name.removesuffix("_backward")
+    suffix = name.removeprefix(stem)
 
     def launch(out: Array, operands: tuple[Array, ...], attrs: dict[str, Any]) -> None:
-        variant = "_".join([name, *[value for value in attrs.values() if isinstance(value, str)]])
+        variant = "_".join([stem, *[value for value in attrs.values() if isinstance(value, str)]]) + suffix
         cpu.elementwise.apply(variant, out, operands, [value for value in attrs.values() if not isinstance(value, str)])
 
     def plain(x: Array, out: Array) -> None:

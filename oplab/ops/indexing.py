@@ -28,9 +28,9 @@ from oplab.ops.rules import (
     require_shape,
 )
 from oplab.ops.shapes import data
-from oplab.types import TensorType
+from oplab.types import BFLOAT16, TensorType
 
-__all__ = ["gather", "scatter_add"]
+__all__ = ["arange_like", "flatnonzero", "gather", "isin", "scatter_add"]
 
 _INDICES = described.indices("*picks", below="n", dtype=INTEGERS, rank=range(3))
 
@@ -110,3 +110,52 @@ def _(x: Array, indices: Array, values: Array, out: Array, axis: int) -> None:
 @scatter_add.gradient
 def _(grad: Tensor, out: Tensor, inputs: tuple[Tensor, ...], axis: int) -> Gradients:
     return grad, None, gather(grad, inputs[1], axis)
+
+
+@op(described.booleans("..."))
+def flatnonzero(x: Array) -> Array:
+    """The positions, in C order, of the elements that are not zero. With `gather`, it selects by a mask.
+
+    >>> ops.flatnonzero(np.bool_([0, 1, 0, 1]))
+    array([1, 3])
+    """
+    return np.flatnonzero(x)
+
+
+@flatnonzero.shape
+def _(x: TensorType) -> TensorType:
+    require_kind("x", x, "boolean", "integer", "float")
+    return TensorType("int64", [None])
+
+
+@op(data("..."), data("n"))
+def isin(x: Array, values: Array) -> Array:
+    """Whether each element of `x` equals one of `values`.
+
+    >>> ops.isin(np.int32([1, 2, 3]), np.int32([3, 1]))
+    array([ True, False,  True])
+    """
+    if x.dtype == BFLOAT16:  # NumPy sorts to compare, and does not sort bfloat16's NaN to the end.
+        x, values = x.astype("float32"), values.astype("float32")
+    return np.isin(x, values)
+
+
+@isin.shape
+def _(x: TensorType, values: TensorType) -> TensorType:
+    require_data("x", x)
+    if not x.dtype.kind == values.dtype.kind in "SU":
+        require_same_dtype(x=x, values=values)
+    return TensorType(bool, x.shape)
+
+
+@op(data("n ..."), attrs={"axis": described.axis()})
+def arange_like(like: Array, axis: int = 0) -> Array:
+    """Every index of an axis of `like`, whose values are not read.
+
+    >>> ops.arange_like(np.empty((2, 3)), axis=1)
+    array([0, 1, 2])
+    """
+    return np.arange(like.shape[axis], dtype=np.int64)
+
+
+arange_like.shape(lambda like, axis: TensorType("int64", [like.shape[axis_of(axis, like.ndim)]]))

@@ -21,6 +21,7 @@ from oplab.ops.rules import (
     Gradients,
     Tensor,
     axes_of,
+    axis_of,
     flag,
     require_float,
     require_kind,
@@ -28,7 +29,7 @@ from oplab.ops.rules import (
 )
 from oplab.types import Shape, TensorType, format_shape, is_float
 
-__all__ = ["max", "mean", "min", "sum"]
+__all__ = ["argmax", "argmin", "cumsum", "logsumexp", "max", "mean", "min", "sum"]
 
 Axes = int | tuple[int, ...] | None
 _KEEPDIMS = choice(False, True)
@@ -104,7 +105,7 @@ def _count(x: Array, axis: Axes) -> int:
 
 
 @mean.shape
-def _(x: TensorType, axis: Any, keepdims: Any) -> TensorType:
+def _float_reduced(x: TensorType, axis: Any, keepdims: Any) -> TensorType:
     require_float("x", x)
     return TensorType(x.dtype, reduced_shape(x.shape, axis, keepdims))
 
@@ -171,7 +172,7 @@ def min(x: Array, axis: Axes = None, keepdims: bool = False) -> Array:
 
 @max.shape
 @min.shape
-def _(x: TensorType, axis: Any, keepdims: Any) -> TensorType:
+def _extreme(x: TensorType, axis: Any, keepdims: Any) -> TensorType:
     require_kind("x", x, "float", "integer", "boolean")
     require_elements(x, axis)
     return TensorType(x.dtype, reduced_shape(x.shape, axis, keepdims))
@@ -194,3 +195,103 @@ def _(grad: Tensor, out: Tensor, inputs: tuple[Tensor], axis: Axes, keepdims: bo
     chosen = ops.equal(x, unreduce(out, x, axis, keepdims))
     share = ops.divide(grad, ops.cast(sum(chosen, axis, keepdims), str(grad.dtype)))
     return (ops.where(chosen, unreduce(share, x, axis, keepdims), 0),)
+
+
+@reduction(FLOATS, nonfinite=True)
+def logsumexp(x: Array, axis: Axes = None, keepdims: bool = False) -> Array:
+    """`log(sum(exp(x)))`, without overflow.
+
+    >>> ops.logsumexp(np.float32([[1000, 0], [2, -np.inf]]), axis=1)
+    array([1000.,    2.], dtype=float32)
+    """
+    top = np.max(x, axis, keepdims=True, initial=-np.inf)
+    shift = np.where(np.isfinite(top), top, 0)
+    result = shift + np.log(np.exp(x - shift).sum(axis, keepdims=True))
+    return result if keepdims else np.squeeze(result, axes_of(axis, x.ndim))
+
+
+logsumexp.shape(_float_reduced)
+
+
+@logsumexp.kernel("cpu")
+def _(x: Array, out: Array, axis: Axes) -> None:
+    cpu.softmax.logsumexp(x, out, axes_of(axis, x.ndim))
+
+
+@logsumexp.gradient
+def _(grad: Tensor, out: Tensor, inputs: tuple[Tensor], axis: Axes, keepdims: bool) -> Gradients:
+    (x,) = inputs
+    if len(axes := axes_of(axis, len(x.shape))) == 1:
+        weights = ops.softmax(x, axes[0])
+    else:
+        # Dividing by their sum, which is 1 but for rounding, cancels the rounding of a large `out`.
+        powers = ops.exp(ops.subtract(x, unreduce(out, x, axis, keepdims)))
+        weights = ops.divide(powers, sum(powers, axis, True))
+    return (ops.multiply(unreduce(grad, x, axis, keepdims), weights),)
+
+
+_ORDERED = arrays("n ...", dtype=NUMBERS, nonfinite=True)
+
+
+@op(_ORDERED, attrs={"axis": axis(), "keepdims": _KEEPDIMS})
+def argmax(x: Array, axis: int | None = None, keepdims: bool = False) -> Array:
+    """The position of the first largest element, or of the first NaN. With no axis, it counts in C order.
+
+    >>> ops.argmax(np.float32([[1, 5, 5], [3, 2, 1]]), axis=1)
+    array([1, 0])
+    """
+    return np.argmax(x, axis, keepdims=keepdims)
+
+
+@op(_ORDERED, attrs={"axis": axis(), "keepdims": _KEEPDIMS})
+def argmin(x: Array, axis: int | None = None, keepdims: bool = False) -> Array:
+    """The position of the first smallest element, or of the first NaN. With no axis, it counts in C order.
+
+    >>> ops.argmin(np.float32([[1, 5, 1], [3, 2, 1]]), axis=1)
+    array([0, 2])
+    """
+    return np.argmin(x, axis, keepdims=keepdims)
+
+
+@argmax.shape
+@argmin.shape
+def _(x: TensorType, axis: Any, keepdims: Any) -> TensorType:
+    if axis is not None:
+        axis_of(axis, x.ndim)
+    return TensorType("int64", _extreme(x, axis, keepdims).shape)
+
+
+argmax.kernel("cpu")(lambda x, out, axis, keepdims: cpu.reductions.locate(np.argmax, x, out, axis, keepdims))
+argmin.kernel("cpu")(lambda x, out, axis, keepdims: cpu.reductions.locate(np.argmin, x, out, axis, keepdims))
+
+
+@op(arrays("n ...", dtype=DATA), attrs={"axis": axis()})
+def cumsum(x: Array, axis: int | None = None) -> Array:
+    """The running sum along an axis, or over all elements in C order. Integers are added up in 64 bits.
+
+    >>> ops.cumsum(np.float32([1, 2, 3]))
+    array([1., 3., 6.], dtype=float32)
+    """
+    return np.cumsum(x, axis)
+
+
+for _operator in (argmax, argmin, cumsum):
+    _operator.also(arrays("...", dtype=NUMBERS))
+
+
+@cumsum.shape
+def _(x: TensorType, axis: Any) -> TensorType:
+    if axis is not None:
+        axis_of(axis, x.ndim)
+    return TensorType(summed_dtype(x), [x.size] if axis is None else x.shape)
+
+
+@cumsum.kernel("cpu")
+def _(x: Array, out: Array, axis: int | None) -> None:
+    cpu.reductions.cumsum(x.reshape(out.shape), out, axis or 0)
+
+
+@cumsum.gradient
+def _(grad: Tensor, out: Tensor, inputs: tuple[Tensor], axis: int | None) -> Gradients:
+    backwards = ops.flip(cumsum(ops.flip(grad, axis), axis), axis)
+    return (ops.reshape_like(backwards, inputs[0]) if axis is None else backwards,)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from oplab_kernels import cpu
 
+from oplab import ops  # noqa: F401  (for the examples)
 from oplab.errors import InputError
 from oplab.inputs import arrays, choice, number
 from oplab.operators import op
@@ -22,6 +23,7 @@ from oplab.ops.rules import (
     axis_of,
     product,
     real,
+    replaced,
     require_data,
     require_kind,
     wholes,
@@ -29,7 +31,7 @@ from oplab.ops.rules import (
 from oplab.types import TensorType, format_shape, sizes_agree
 
 __all__ = ["expand_dims", "flatten", "full_like", "identity", "ones_like", "reshape", "reshape_like", "squeeze"]
-__all__ += ["stop_gradient", "transpose", "zeros_like"]
+__all__ += ["stop_gradient", "transpose", "unflatten", "zeros_like"]
 
 
 def data(dims: str, **shaping: Any) -> Any:
@@ -89,14 +91,14 @@ def reshape(x: Array, shape: int | tuple[int, ...]) -> Array:
 
 
 @reshape.shape
-def _(x: TensorType, shape: Any) -> TensorType:
+def _reshaped(x: TensorType, shape: Any) -> TensorType:
     require_data("x", x)
     sizes = wholes("shape", shape, -1)
     if sizes.count(-1) > 1:
         raise InputError(f"shape is {format_shape(sizes)}; only one size may be -1")
     given, free = math.prod(size for size in sizes if size != -1), -1 in sizes
     if not (given and not (x.size or 0) % given if free else sizes_agree(x.size, given)):
-        raise InputError(f"x is {x}, which does not fill shape {format_shape(sizes)}; keep the number of elements")
+        raise InputError(f"{x} does not fill shape {format_shape(sizes)}; keep the number of elements")
     left = x.size // given if free and x.size is not None else None
     return allocatable(x.dtype, tuple(left if size == -1 else size for size in sizes))
 
@@ -143,6 +145,27 @@ def _flattened(x: TensorType, start_axis: Any, end_axis: Any) -> TensorType:
     return TensorType(x.dtype, (*shape[:start], product(shape[start : end + 1]), *shape[end + 1 :]))
 
 
+@op(
+    data("*lead n *rest"),
+    attrs={"axis": lambda lead: len(lead), "sizes": choice(lambda a, b: (a, b), lambda a: (a, -1))},
+    sizes={"a": range(1, 5), "b": range(7), "n": lambda a, b: a * b},
+)
+def unflatten(x: Array, axis: int, sizes: tuple[int, ...]) -> Array:
+    """`x` with one axis divided into several. One of the sizes may be -1, for whatever is left.
+
+    >>> ops.unflatten(np.zeros((2, 12)), 1, (3, -1)).shape
+    (2, 3, 4)
+    """
+    return x.reshape(_unflattened(TensorType.of(x), axis, sizes).shape)  # type: ignore[arg-type]
+
+
+@unflatten.shape
+def _unflattened(x: TensorType, axis: Any, sizes: Any) -> TensorType:
+    axis = axis_of(axis, x.ndim)
+    parts = _reshaped(TensorType(x.dtype, [x.shape[axis]]), sizes).shape
+    return allocatable(x.dtype, replaced(x.shape, axis, *parts))
+
+
 @op(data("*lead *rest"), attrs={"axis": choice(lambda lead: len(lead), -1, (0, -1))})
 def expand_dims(x: Array, axis: int | tuple[int, ...]) -> Array:
     """`x` with new axes of size 1, at these positions of the result.
@@ -182,7 +205,7 @@ def _(x: TensorType, axis: Any) -> TensorType:
     return TensorType(x.dtype, [size for position, size in enumerate(x.shape) if position not in axes])
 
 
-for _operator in (reshape, flatten, expand_dims, squeeze):
+for _operator in (reshape, flatten, unflatten, expand_dims, squeeze):
     _operator.kernel("cpu")(_copy_in_order)
     _operator.gradient(_reshape_back)
 

@@ -10,7 +10,7 @@ import numpy as np
 from oplab_kernels.cpu.launch import around, as_bytes, as_int64, loop, spread
 from oplab_kernels.cpu.primitives import copy_bytes
 
-_BAND_BYTES = 1 << 18
+_BAND_BYTES = 1 << 20
 
 
 @loop

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from oplab_kernels.cpu.launch import as_bytes, loop, narrow, offsets_of, quietly, spread, wide_output, widened
-from oplab_kernels.cpu.primitives import copy_bytes
+from oplab_kernels.cpu.primitives import copy_bytes, prefetch
 
 
 @loop
@@ -63,14 +63,17 @@ def remove_padding(x: np.ndarray, lengths: np.ndarray, out: np.ndarray, before: 
 
 
 @loop
-def _sum_rows(first: int, last: int, x: np.ndarray, starts: np.ndarray, count: int, sums: np.ndarray) -> None:
-    """Row `group` of `sums` gets the `count` rows from each start in that share of `starts`."""
-    groups = len(sums)
+def _sum_strips(first: int, last: int, x: np.ndarray, starts: np.ndarray, sums: np.ndarray) -> None:
+    """Row `group` of `sums` adds up the strips of flat `x` that begin at that group's share of `starts`."""
+    groups, width = sums.shape
     for group in range(first, last):
         for segment in range(starts.size * group // groups, starts.size * (group + 1) // groups):
-            for row in range(count):
-                for column in range(x.shape[1]):
-                    sums[group, column] += x[np.uint64(starts[segment] + row), column]
+            if segment + 1 < starts.size:
+                for offset in range(0, min(width, 512), 16):
+                    prefetch(x, starts[segment + 1] + offset)
+            start = np.uint64(starts[segment])
+            for i in range(np.uint64(width)):
+                sums[group, i] += x[start + i]
 
 
 _SEGMENTS_PER_GROUP = 256
@@ -82,12 +85,11 @@ def gather_padding(
 ) -> None:
     if not start_sum.size:
         return
-    rows = widened(x).reshape(len(x), math.prod(x.shape[1:]))
-    offsets = offsets_of(lengths)
-    groups = lengths.size // _SEGMENTS_PER_GROUP + 1
+    flat, offsets, width = widened(x).ravel(), offsets_of(lengths), start_sum.size
+    groups = math.ceil(lengths.size / _SEGMENTS_PER_GROUP)
     for out, starts, count in ((start_sum, offsets[:-1], before), (end_sum, offsets[1:] - after, after)):
-        sums = np.zeros((groups, out.size), rows.dtype)
-        spread(_sum_rows, groups, lengths.size * count * out.nbytes, rows, starts, count, sums)
+        sums = np.zeros((groups, count * width if groups else 0), flat.dtype)
+        spread(_sum_strips, groups, lengths.size * count * out.nbytes, flat, starts * width, sums)
         result = wide_output(out)
-        quietly(np.add.reduce, sums, 0, rows.dtype, result.reshape(-1))
+        quietly(np.add.reduce, sums.reshape(-1, width), 0, flat.dtype, result.reshape(-1))
         narrow(result, out)

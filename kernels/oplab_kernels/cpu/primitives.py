@@ -1,4 +1,4 @@
-"""What loops call and Numba lacks: `memcpy`, and float32 maths that vectorises.
+"""What loops call and Numba lacks: `memcpy`, prefetching, and float32 maths that vectorises.
 
 Importing this module also lets loops call the functions of `oplab_kernels.scalars`.
 """
@@ -11,12 +11,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, overload, register_jitable, type_callable
 
 from oplab_kernels import scalars
-from oplab_kernels.scalars import HALF, ONE, Real
+from oplab_kernels.scalars import HALF, ONE, TWO, ZERO, Real
 
 _INLINED = {"forceinline": True, "error_model": "numpy", "fastmath": {"contract"}}
 f32 = np.float32
@@ -58,6 +59,58 @@ def _lower_copy_bytes(context: Any, builder: Any, signature: Any, arguments: Any
     return context.get_dummy_value()
 
 
+def prefetch(array: np.ndarray, at: int) -> None:
+    """A hint that an element of a flat array is about to be read. Any position is harmless."""
+
+
+@type_callable(prefetch)
+def _type_prefetch(context: Any) -> Any:
+    return lambda array, at: types.none
+
+
+@lower_builtin(prefetch, types.Array, types.Integer)
+def _lower_prefetch(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    address = builder.bitcast(builder.gep(array.data, [arguments[1]]), cgutils.voidptr_t)
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+    for_reading, in_every_cache, as_data = map(cgutils.int32_t, (0, 3, 1))
+    hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(hint, [address, for_reading, in_every_cache, as_data])
+    return context.get_dummy_value()
+
+
+AHEAD = 8
+"""How many scattered rows ahead of its reads a loop prefetches."""
+
+
+@register_jitable(**_INLINED)
+def prefetch_row(data: np.ndarray, start: int, count: int) -> None:
+    """Prefetches the start of a run of bytes. The processor notices a longer one by itself."""
+    for offset in range(0, min(count, 512), 64):
+        prefetch(data, start + offset)
+
+
+def row_maximum(x: np.ndarray, row: int) -> Real:
+    """The largest value in a row of a contiguous matrix. A NaN may be returned or passed over."""
+    return x[row].max()
+
+
+@overload(row_maximum, jit_options=_INLINED, strict=False)
+def _compile_row_maximum(x: Any, row: Any) -> Any:
+    # LLVM vectorises a float maximum only if promised that there is no NaN, so compare integers that sort as floats do.
+    real, whole = (np.float32, np.int32) if x.dtype == types.float32 else (np.float64, np.int64)
+    lowest, magnitude = np.iinfo(whole).min, np.iinfo(whole).max
+
+    def compiled(x: np.ndarray, row: int) -> Real:
+        top = whole(lowest)
+        for i in range(x.shape[1]):
+            bits = real(x[row, i]).view(whole)
+            top = max(top, whole(bits ^ magnitude) if bits < 0 else bits)
+        return whole(top ^ magnitude if top < 0 else top).view(real)
+
+    return compiled
+
+
 @intrinsic
 def _power_of_two(typing_context: Any, shifted: Any) -> Any:
     """2 ** k as float32, where the low bits of `shifted` hold k + 127."""
@@ -91,7 +144,62 @@ def _exp32(x: Real) -> Real:
     return near_one * _power_of_two(half) * _power_of_two((k - (half - _ROUNDER)) + _ROUNDER)
 
 
-_FLOAT32_VERSIONS: dict[Any, Callable[..., Any]] = {scalars.exp: _exp32}
+def _expm1_32(x: Real) -> Real:
+    near, far = _expm1_near_zero(x), scalars.exp(x) - ONE
+    return near if abs(x) < f32(math.log(2) / 2) else far
+
+
+@register_jitable(**_INLINED)
+def _polynomial(x: Real, coefficients: np.ndarray) -> Real:
+    """Horner's rule, highest power first. The coefficients are constants, so the loop unrolls."""
+    value = coefficients[0]
+    for i in range(1, len(coefficients)):
+        value = value * x + coefficients[i]
+    return value
+
+
+_ATANH_SERIES = f32([2 / (2 * n + 1) for n in range(7)][::-1])
+_ERF_SERIES = f32([2 / math.sqrt(math.pi) * (-1) ** n / math.factorial(n) / (2 * n + 1) for n in range(7)][::-1])
+# A least-squares fit of erfc(z) * exp(z * z) / t in powers of t - 1/2, with t = 2 / (2 + z), for z up to 10.6.
+_ERFC_FIT = f32(
+    [
+        0.0117695849,
+        -0.0672506538,
+        0.0462877961,
+        0.0973010321,
+        -0.102919961,
+        -0.1720199,
+        0.145741118,
+        0.558943025,
+        0.68716096,
+        0.510791357,
+    ]
+)
+
+
+def _log1p_of_fraction32(x: Real) -> Real:
+    s = x / (TWO + x)
+    return s * _polynomial(s * s, _ATANH_SERIES)
+
+
+def _erfc32(x: Real) -> Real:
+    t = TWO / (TWO + abs(x))
+    tail = t * _polynomial(t - HALF, _ERFC_FIT) * scalars.exp(-x * x)
+    return TWO - tail if x < ZERO else tail
+
+
+def _erf32(x: Real) -> Real:
+    near, far = x * _polynomial(x * x, _ERF_SERIES), math.copysign(ONE - scalars.erfc(abs(x)), x)
+    return near if abs(x) < f32(0.625) else far
+
+
+_FLOAT32_VERSIONS: dict[Any, Callable[..., Any]] = {
+    scalars.exp: _exp32,
+    scalars.expm1: _expm1_32,
+    scalars.log1p_of_fraction: _log1p_of_fraction32,
+    scalars.erf: _erf32,
+    scalars.erfc: _erfc32,
+}
 
 
 def _register(function: Callable[..., Any]) -> None:
@@ -101,5 +209,5 @@ def _register(function: Callable[..., Any]) -> None:
         register_jitable(**_INLINED)(function)
 
 
-for _, _function in inspect.getmembers(scalars, inspect.isfunction):
+for _function in set(filter(inspect.isfunction, vars(scalars).values())):
     _register(_function)

@@ -1,8 +1,10 @@
-"""Sums over axes, and sums into the rows that indices name."""
+"""Reductions and running sums along axes, and sums into the rows that indices name."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -90,3 +92,36 @@ def reduce(ufunc: np.ufunc, x: np.ndarray, out: np.ndarray, axes: tuple[int, ...
         quietly(ufunc.reduce, x[(*[slice(None)] * kept[0], slice(first, last))], axes, None, result[first:last])
 
     spread(on_range, len(result), x.nbytes)
+
+
+def locate(search: Callable[..., Any], x: np.ndarray, out: np.ndarray, axis: int | None, keepdims: bool) -> None:
+    """`np.argmax` or `np.argmin`, which are vectorised for all but the 16-bit floats."""
+    search(widened(x), axis, out, keepdims=bool(keepdims))
+
+
+@loop
+def _cumsum(first: int, last: int, x: np.ndarray, out: np.ndarray) -> None:
+    _, size, inner = x.shape
+    totals = np.empty(inner)
+    for block in range(first, last):
+        if inner == 1:
+            total = 0.0
+            for i in range(size):
+                total += x[block, i, 0]
+                out[block, i, 0] = total
+            continue
+        for column in range(inner):
+            totals[column] = 0.0
+        for i in range(size):
+            for column in range(inner):
+                totals[column] += x[block, i, column]
+                out[block, i, column] = totals[column]
+
+
+def cumsum(x: np.ndarray, out: np.ndarray, axis: int) -> None:
+    if x.dtype.kind in "biu":
+        np.add.accumulate(x, axis, out.dtype, out)
+    elif out.size:
+        shape, result = around(x.shape, axis), wide_output(out)
+        spread(_cumsum, shape[0], result.nbytes, widened(x).reshape(shape), result.reshape(shape))
+        narrow(result, out)

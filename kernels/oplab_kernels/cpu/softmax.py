@@ -1,4 +1,4 @@
-"""Softmax, and its backward pass."""
+"""Softmax, its backward pass, and the log of its denominator."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from oplab_kernels.cpu import primitives  # noqa: F401  (it makes `exp` callable from loops)
-from oplab_kernels.cpu.launch import loop, narrow, spread, summing_loop, wide_output, widened
-from oplab_kernels.scalars import exp
+from oplab_kernels.cpu.launch import around, loop, narrow, spread, summing_loop, wide_output, widened
+from oplab_kernels.cpu.primitives import row_maximum
+from oplab_kernels.scalars import ZERO, exp
 
 
 def along_rows(work: Any, axis: int, out: np.ndarray, *operands: np.ndarray) -> None:
@@ -23,22 +23,64 @@ def along_rows(work: Any, axis: int, out: np.ndarray, *operands: np.ndarray) -> 
     narrow(result, target)
 
 
-@loop
+_BLOCK = 2048
+"""Rows are taken in blocks of about this many elements, so that `exp` gets a long vector however short a row is."""
+
+
+@summing_loop
 def _softmax(first: int, last: int, x: np.ndarray, out: np.ndarray) -> None:
-    for row in range(first, last):
-        top = x[row, 0]
-        for i in range(x.shape[1]):
-            top = max(top, x[row, i])
-        total = 0.0
-        for i in range(x.shape[1]):
-            out[row, i] = exp(x[row, i] - top)
-            total += out[row, i]
-        for i in range(x.shape[1]):
-            out[row, i] /= total
+    size, flat = x.shape[1], out.ravel()
+    height = max(_BLOCK // size, 1)
+    for start in range(first, last, height):
+        stop = min(start + height, last)
+        for row in range(start, stop):
+            top = row_maximum(x, row)
+            for i in range(size):
+                out[row, i] = x[row, i] - top
+        for at in range(np.uint64(start * size), np.uint64(stop * size)):
+            flat[at] = exp(flat[at])
+        for row in range(start, stop):
+            total = 0.0
+            for i in range(size):
+                total += out[row, i]
+            scale = out.dtype.type(1 / total)
+            for i in range(size):
+                out[row, i] *= scale
+
+
+_LEAST_COLUMNS = 16
+
+
+@loop
+def _softmax_columns(first: int, last: int, x: np.ndarray, out: np.ndarray) -> None:
+    """Along the middle of three axes, with the last as the vector."""
+    _, size, inner = x.shape
+    tops, totals = np.empty(inner, x.dtype), np.empty(inner)
+    for block in range(first, last):
+        for column in range(inner):
+            tops[column], totals[column] = -np.inf, 0.0
+        for i in range(size):
+            for column in range(inner):
+                tops[column] = max(tops[column], x[block, i, column])
+        for i in range(size):
+            for column in range(inner):
+                out[block, i, column] = power = exp(x[block, i, column] - tops[column])
+                totals[column] += power
+        for column in range(inner):
+            tops[column] = 1 / totals[column]
+        for i in range(size):
+            for column in range(inner):
+                out[block, i, column] *= tops[column]
 
 
 def softmax(x: np.ndarray, out: np.ndarray, axis: int) -> None:
-    along_rows(_softmax, axis, out, x)
+    shape = around(x.shape, axis)
+    if shape[2] < _LEAST_COLUMNS:
+        along_rows(_softmax, axis, out, x)
+    else:
+        result = wide_output(out)
+        spread(_softmax_columns, shape[0], result.nbytes, widened(x).reshape(shape), result.reshape(shape))
+        narrow(result, out)
 
 
 @summing_loop
@@ -53,3 +95,21 @@ def _softmax_backward(first: int, last: int, grad: np.ndarray, y: np.ndarray, ou
 
 def softmax_backward(grad: np.ndarray, y: np.ndarray, out: np.ndarray, axis: int) -> None:
     along_rows(_softmax_backward, axis, out, grad, y)
+
+
+@summing_loop
+def _logsumexp(first: int, last: int, x: np.ndarray, out: np.ndarray) -> None:
+    for row in range(first, last):
+        top = row_maximum(x, row)
+        shift = top if np.isfinite(top) else ZERO
+        total = 0.0
+        for i in range(x.shape[1]):
+            total += exp(x[row, i] - shift)
+        out[row] = shift + np.log(total)
+
+
+def logsumexp(x: np.ndarray, out: np.ndarray, axes: tuple[int, ...]) -> None:
+    rows = widened(np.moveaxis(x, axes, range(-len(axes), 0))).reshape(out.size, x.size // max(out.size, 1))
+    result = wide_output(out)
+    spread(_logsumexp, out.size, rows.nbytes, rows, result.reshape(-1))
+    narrow(result, out)
