@@ -24,13 +24,10 @@ class Sweep:
 
     def run(self, order: Sequence[Node], visit: Callable[[Node], None] = lambda node: None) -> None:
         """Carries the gradients given to `add` back through the nodes that a target can influence."""
-        active = self._influenced(order)
-        for node in reversed(order):
+        nodes, active = self._influenced(order)
+        for node in reversed(nodes):
             outputs = node.output_values
             if not any(value in self._dense or value in self._sparse for value in outputs):
-                continue
-            operator, inputs, _ = node.bound()
-            if active.isdisjoint(leaves(operator.data_inputs(inputs))):
                 continue
             visit(node)
             with node.blamed():
@@ -41,13 +38,14 @@ class Sweep:
                 if value not in self._targets:
                     self._dense.pop(value, None)
 
-    def _influenced(self, order: Sequence[Node]) -> set[Value]:
-        active = set(self._targets)
+    def _influenced(self, order: Sequence[Node]) -> tuple[list[Node], set[Value]]:
+        nodes, active = [], set(self._targets)
         for node in order:
             operator, inputs, _ = node.bound()
             if not active.isdisjoint(leaves(operator.data_inputs(inputs))):
+                nodes.append(node)
                 active.update(value for value in node.output_values if is_float(value.dtype))
-        return active
+        return nodes, active
 
     def add(self, value: Value, gradient: Any) -> None:
         """Never in place: the gradient may be the caller's array, or another value's gradient too."""

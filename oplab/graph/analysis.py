@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from oplab.errors import DefinitionError
 from oplab.graph.nodes import Node, Value
-from oplab.nesting import leaves, map_leaves, with_leaves
+from oplab.nesting import leaves, map_leaves
 from oplab.types import TensorType
 
 if TYPE_CHECKING:
@@ -66,11 +66,12 @@ def undefined_error(value: Value) -> DefinitionError:
 def output_types(node: Node, types: Mapping[Value, TensorType | None]) -> Any:
     """A node's output types, nested as its result is; `None` if they cannot be known without running it."""
     operator, inputs, attrs = node.bound()
-    operands = leaves(inputs)
-    for value in operands:
+    knowable = operator.has_shape_rule
+    for value in node.input_values:
         if not value.is_defined:
             raise undefined_error(value)
-    if not operator.has_shape_rule or any(types.get(value) is None for value in operands):
+        knowable = knowable and types.get(value) is not None
+    if not knowable:
         return None
     inferred = operator.infer(map_leaves(types.__getitem__, inputs), attrs)
     require_output_count(node, len(leaves(inferred)))
@@ -96,7 +97,7 @@ def infer(graph: Graph) -> Iterator[Problem]:
             yield Problem(node, error)
         outputs = node.output_values
         if inferred is not None:
-            node.outputs = with_leaves(inferred, outputs)
+            node._nest_outputs(inferred)
             types.update(zip(outputs, leaves(inferred), strict=True))
         elif node.operator is None or not node.operator.has_shape_rule:
             types.update((value, value.type) for value in outputs)  # No rule knows better than what was declared.

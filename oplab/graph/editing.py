@@ -73,6 +73,9 @@ class Structure:
     def value(self, name: Value | str) -> Value:
         return self._values.get(name)
 
+    def _node_or_value(self, item: Any) -> Node | Value:
+        return self.node(item) if item in self._nodes or isinstance(item, Node) else self.value(item)
+
     def __contains__(self, item: Node | Value | str) -> bool:
         return item in self._nodes or item in self._values
 
@@ -122,16 +125,26 @@ class Structure:
         if name is None:
             node._name = self._nodes.unique(node.op.removeprefix(registry.USER_PREFIX))
         self._nodes.require_free(node.name)
-        inputs = map_leaves(self.value, (inputs,) if isinstance(inputs, str | Value) else tuple(inputs))
+        inputs = self._as_inputs(inputs)
         if isinstance(outputs, int):
             names = self._fresh_names(node.name, outputs)
             outputs = names[0] if outputs == 1 else tuple(names)
-        self._require_writable(leaves(outputs))
-        node.attrs, node.device, node.inputs = attrs or {}, device, inputs
-        node.outputs = map_leaves(lambda output: self._undefined(output) or self.create_value(output), outputs)
-        for value in node.output_values:
+        else:
+            self._require_writable(leaves(outputs))
+        node.attrs, node._device = attrs or {}, device
+        node._connect(inputs)
+        node._outputs = map_leaves(lambda output: self._undefined(output) or self.create_value(output), outputs)
+        node._written = tuple(leaves(node.outputs))
+        for value in node._written:
             value.producer = node
         return self._nodes.add(node)
+
+    def _as_inputs(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
+        find = self._values.get
+        return tuple(
+            list(map(find, entry)) if isinstance(entry, list | tuple) else None if entry is None else find(entry)
+            for entry in ([inputs] if isinstance(inputs, str | Value) else inputs)
+        )
 
     def _fresh_names(self, stem: str, count: int) -> list[str]:
         return [self._values.unique(stem if count == 1 else f"{stem}.{position}") for position in range(count)]
@@ -192,8 +205,7 @@ class Structure:
 
     def remove(self, *items: Node | Value | str) -> None:
         """Removes nodes, inputs and constants. A value that is still read stays behind, with nothing to produce it."""
-        found = [self.node(x) if x in self._nodes else self.value(cast(Value, x)) for x in items]
-        chosen = dict.fromkeys(found)
+        chosen = dict.fromkeys(map(self._node_or_value, items))
         for item in chosen:
             if isinstance(item, Value) and item.producer and item.producer not in chosen:
                 raise DefinitionError(f"{item.name!r} is an output of node {item.producer.name!r}; remove the node")

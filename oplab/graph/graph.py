@@ -13,9 +13,9 @@ from oplab.graph import analysis, doors, dot, parts, records
 from oplab.graph.analysis import Problem
 from oplab.graph.editing import Structure
 from oplab.graph.nodes import Node, Value
-from oplab.nesting import leaves, map_leaves, with_leaves
+from oplab.nesting import leaves, map_leaves
 from oplab.operators import Operator, registry
-from oplab.operators.operands import Symbol, as_operands
+from oplab.operators.operands import as_operands, require_plain_attributes
 
 _NODES_PRINTED = 200
 
@@ -65,23 +65,25 @@ class Graph(Structure):
         name: str | None = None,
         outputs: Any = None,
     ) -> Any:
-        known = all([self.value(x).type for x in leaves(operands) if isinstance(x, Symbol)])  # type: ignore[arg-type]  # noqa: C419
-        for attribute, setting in attrs.items():
-            if any(isinstance(leaf, Symbol) for leaf in leaves(setting)):
-                raise DefinitionError(f"{operator.name}: {attribute} is an attribute, so it cannot be a traced value")
-        types = operator.infer(operands, attrs) if known else None
-        name = self._nodes.unique(operator.name) if name is None else name
-        self._nodes.require_free(name)
-        count = len(leaves(types)) if known else 1
-        outputs = self._fresh_names(name, count) if outputs is None and known else outputs
-        if known and len(leaves(outputs)) != count:
-            raise DefinitionError(f"{operator.name} gives {count} output(s), which cannot be named {outputs!r}")
-        self._require_writable(leaves(outputs))
+        """`add`, for a call that is already bound."""
+        require_plain_attributes(operator, attrs)
+        values = [self.value(operand) for operand in leaves(operands) if not isinstance(operand, np.ndarray)]
+        types = operator.infer(operands, attrs) if all(value.type for value in values) else None
+        flat_types = leaves(types)
+        if name is not None:
+            self._nodes.require_free(name)
+        if outputs is not None:
+            if types is not None and len(leaves(outputs)) != len(flat_types):
+                raise DefinitionError(f"{operator.name} gives {len(flat_types)} output(s), not {outputs!r}")
+            self._require_writable(leaves(outputs))
+        else:
+            outputs = 1 if types is None else len(flat_types)
         inputs = map_leaves(lambda operand: operand if isinstance(operand, Value) else self.constant(operand), operands)
-        outputs = with_leaves(types, leaves(outputs)) if known else outputs or 1
         node = self.create_node(operator, inputs, outputs, attrs, name=name, device=device)
-        for value, type_ in zip(node.output_values, leaves(types), strict=False):
-            value.type = type_
+        if types is not None:
+            node._nest_outputs(types)
+            for value, type_ in zip(node.output_values, flat_types, strict=True):
+                value.type = type_
         return node.outputs
 
     def refresh(self) -> None:
@@ -155,7 +157,7 @@ class Graph(Structure):
 
     def upto(self, *ends: Node | Value | str) -> Graph:
         """The graph that returns these values, or these nodes' outputs, with only the nodes and inputs they need."""
-        found = [self.node(end) if end not in self._values else self.value(end) for end in ends]  # type: ignore[arg-type]
+        found = map(self._node_or_value, ends)
         values = leaves([end.outputs if isinstance(end, Node) else end for end in found])
         nodes, _ = analysis.ancestry(value.producer for value in values if value.producer)
         return from_record(parts.subgraph(self, nodes, values))

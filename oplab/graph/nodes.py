@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from oplab.errors import DefinitionError, InputError, OplabError
-from oplab.nesting import leaves, map_leaves
+from oplab.nesting import leaves, map_leaves, with_leaves
 from oplab.operators import Operator, registry
 from oplab.operators.operands import Symbol, as_operands, nest
 from oplab.types import Shape, TensorType, dtype_name
@@ -90,26 +90,23 @@ class Node:
     """One call of an operator. Its inputs and outputs nest as the call's do: an entry may be a list, or `None`."""
 
     __slots__ = (
-        "_attrs",
-        "_device",
-        "_inputs",
-        "_name",
-        "_op",
-        "_operator",
-        "annotations",
-        "graph",
-        "origin",
-        "outputs",
-    )
+        "_attrs", "_bound", "_device", "_inputs", "_name", "_op", "_operator", "_outputs", "_read", "_written",
+        "annotations", "graph", "origin",
+    )  # fmt: skip
+    _op: str
+    _operator: Operator | None
+    _bound: tuple[Operator, tuple[Any, ...], dict[str, Any]] | None
 
     def __init__(self, graph: Graph, name: str, operator: Operator | str) -> None:
         self.graph = graph
-        self.outputs: Any = ()
         self.origin: str | None = None
         """In a gradient graph, the name of the forward node whose gradient this node helps to compute."""
         self.annotations: dict[str, Any] = {}
         self._name = name
         self._inputs: tuple[Any, ...] = ()
+        self._outputs: Any = ()
+        self._read: tuple[Value, ...] = ()
+        self._written: tuple[Value, ...] = ()
         self._attrs: dict[str, Any] = {}
         self._device: str | None = None
         self.operator = operator
@@ -138,9 +135,9 @@ class Node:
     def operator(self, operator: Operator | str) -> None:
         if not isinstance(operator, Operator | str):
             raise DefinitionError(f"{operator!r} is not an operator; decorate it with @oplab.op, or give a name")
-        self._op: str = operator if isinstance(operator, str) else operator.key
-        self._operator: Operator | None = registry.find(operator) if isinstance(operator, str) else operator
-        self.graph._edited()
+        self._op = operator if isinstance(operator, str) else operator.key
+        self._operator = registry.find(operator) if isinstance(operator, str) else operator
+        self._edited()
 
     @property
     def inputs(self) -> tuple[Any, ...]:
@@ -148,14 +145,27 @@ class Node:
 
     @inputs.setter
     def inputs(self, inputs: Sequence[Any]) -> None:
-        resolved = tuple(list(x) if isinstance(x, tuple) else x for x in map_leaves(self.graph.value, tuple(inputs)))
-        before = leaves(self._inputs)
+        self._connect(self.graph._as_inputs(inputs))
+
+    def _connect(self, inputs: tuple[Any, ...]) -> None:
+        before = self._read
         for value in before:
             value._uses.pop(self, None)
-        self._inputs = resolved
-        for value in leaves(resolved):
+        self._inputs, self._read = inputs, tuple(leaves(inputs))
+        for value in self._read:
             value._uses[self] = None
-        self.graph._edited(before)
+        self._edited(before)
+
+    def _edited(self, released: tuple[Value, ...] = ()) -> None:
+        self._bound = None
+        self.graph._edited(released)
+
+    @property
+    def outputs(self) -> Any:
+        return self._outputs
+
+    def _nest_outputs(self, like: Any) -> None:
+        self._outputs = with_leaves(like, self._written)
 
     @property
     def attrs(self) -> Mapping[str, Any]:
@@ -165,7 +175,7 @@ class Node:
     @attrs.setter
     def attrs(self, attrs: Mapping[str, Any]) -> None:
         self._attrs = {name: map_leaves(_snapshot, value) for name, value in attrs.items()}
-        self.graph._edited()
+        self._edited()
 
     @property
     def device(self) -> str | None:
@@ -179,14 +189,16 @@ class Node:
 
     @property
     def input_values(self) -> list[Value]:
-        return leaves(self._inputs)
+        return list(self._read)
 
     @property
     def output_values(self) -> list[Value]:
-        return leaves(self.outputs)
+        return list(self._written)
 
     def bound(self) -> tuple[Operator, tuple[Any, ...], dict[str, Any]]:
         """The operator, one entry for each of its inputs, and all its attributes; or an error if they do not fit."""
+        if self._bound:
+            return self._bound
         operator = self.operator or registry.lookup(self._op)
         if unknown := self._attrs.keys() - operator.attributes.keys():
             raise InputError(f"{operator!r} has no attribute {min(unknown)!r}")
@@ -194,7 +206,8 @@ class Node:
             inputs, attrs = operator.bind(nest(operator, self._inputs), self._attrs)
         except TypeError as error:
             raise InputError(str(error)) from None
-        return operator, as_operands(operator, inputs), attrs
+        self._bound = operator, as_operands(operator, inputs), attrs
+        return self._bound
 
     def blame(self, error: BaseException) -> None:
         """Names this node in an error that arose in it, and leaves the error's type as it is."""

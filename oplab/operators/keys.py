@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ class NoKey(Exception):
     """The attribute is not plain data, so nothing can be said about what it equals."""
 
 
-def attribute_key(value: Any) -> Hashable:
+def attribute_key(value: Any) -> tuple[Any, ...]:
     """Unlike `==`, this tells 1 from 1.0 and `True`, and 0.0 from -0.0, and finds NaN equal to itself."""
     kind = type(value)
     if kind in _EXACT or isinstance(value, np.dtype):

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from oplab.errors import InputError
+from oplab.errors import DefinitionError, InputError
 from oplab.inputs.signature import array_of
 from oplab.nesting import leaves
 
@@ -52,6 +52,12 @@ def _as_operand(operator: Operator, inputs: tuple[Any, ...], position: int, valu
         return np.asarray(value, np.result_type(*[x.dtype for x in alike if hasattr(x, "dtype")][:1], value))
     except (OverflowError, ValueError) as error:
         raise InputError(f"{operator.name}: {name} cannot be made into an array: {error}") from None
+
+
+def require_plain_attributes(operator: Operator, attrs: Mapping[str, Any]) -> None:
+    for name, setting in attrs.items():
+        if any(isinstance(leaf, Symbol) for leaf in leaves(setting)):
+            raise DefinitionError(f"{operator.name}: {name} is an attribute, so it cannot be a traced value")
 
 
 def nest(operator: Operator, inputs: Sequence[Any]) -> tuple[Any, ...]:

@@ -131,7 +131,9 @@ class Operator:
 
         Written with `oplab.ops`, it serves arrays and graphs alike.
         """
-        self.gradient_rule = Hook.of(rule, self.attributes)
+        # The rule's first three parameters are never attributes, whatever they are called.
+        own = [p.name for p in inspect.signature(rule).parameters.values() if p.kind is p.POSITIONAL_OR_KEYWORD][:3]
+        self.gradient_rule = Hook.of(rule, [name for name in self.attributes if name not in own])
         return rule
 
     def also(

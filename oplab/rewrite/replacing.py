@@ -55,7 +55,7 @@ class _Scratch(Recorder):
         return tracers
 
     def __exit__(self, kind: object, *_: object) -> None:
-        super().__exit__()
+        super().__exit__(kind)
         if kind:
             self.graph.remove(*self.added, *self.constants)
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from oplab.errors import DefinitionError
 from oplab.graph import Graph, Value
-from oplab.nesting import leaves, map_leaves, with_leaves
+from oplab.nesting import leaves, map_leaves
 from oplab.operators import Operator
-from oplab.operators.operands import Symbol, as_operands
+from oplab.operators.operands import Symbol, as_operands, require_plain_attributes
 from oplab.runtime import eager
 from oplab.runtime.tracer import Tracer
 from oplab.types import TensorType
@@ -26,9 +26,7 @@ def call(operator: Operator, inputs: tuple[Any, ...], attrs: dict[str, Any], dev
     operands = as_operands(operator, inputs)
     symbols = [operand for operand in leaves(operands) if type(operand) is not np.ndarray]
     if not symbols:
-        for name, setting in attrs.items():
-            if isinstance(setting, Symbol):
-                raise DefinitionError(f"{operator.name}: {name} is an attribute, so it cannot be a traced value")
+        require_plain_attributes(operator, attrs)
         return eager.run(operator, operands, attrs, device or "cpu")
     recorders = [symbol.recorder for symbol in symbols if isinstance(symbol, Tracer)]
     if not recorders:
@@ -54,7 +52,7 @@ class Recorder:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, *_: object) -> None:
         self._open = False
 
     def require_open(self) -> None:
@@ -119,7 +117,7 @@ class Tape(Recorder):
         results = call(operator, map_leaves(self.data_of, operands), attrs, device)
         inputs = map_leaves(self.value_of, operands)
         node = self.graph.create_node(operator, inputs, len(leaves(results)), attrs, device=device)
-        node.outputs = with_leaves(results, node.output_values)
+        node._nest_outputs(results)
         for value, result in zip(node.output_values, leaves(results), strict=True):
             value.type, self.data[value] = TensorType.of(result), result
         return self.tracers(node.outputs)
