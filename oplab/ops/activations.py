@@ -1,5 +1,6 @@
 """Activation functions, with PyTorch's meanings. Each backward pass is one fused kernel."""
 
+# mypy: disable-error-code=has-type
 from __future__ import annotations
 
 import inspect

@@ -1,5 +1,6 @@
 """Arithmetic, with NumPy's broadcasting and promotion."""
 
+# mypy: disable-error-code=has-type
 from __future__ import annotations
 
 from typing import Any
@@ -23,7 +24,7 @@ from oplab.ops.rules import (
     require_kind,
     require_number,
 )
-from oplab.types import TensorType, as_dtype, dtype_name, is_float
+from oplab.types import TensorType, as_dtype, is_float
 
 __all__ = ["abs", "add", "cast", "clip", "divide", "maximum", "minimum", "multiply", "negative", "power", "sign"]
 __all__ += ["square", "subtract"]
@@ -209,7 +210,7 @@ def _(grad: Tensor, out: Tensor, inputs: tuple[Tensor]) -> Gradients:
     return (ops.where(ops.equal(inputs[0], out), grad, 0),)
 
 
-@op(arrays("...", dtype=DATA), attrs={"dtype": choice(*map(dtype_name, DATA))})
+@op(arrays("...", dtype=DATA), attrs={"dtype": choice(*map(str, DATA))})
 def cast(x: Array, dtype: Any) -> Array:
     """`x` in another dtype, as by NumPy's `astype`. Floats become integers by truncation.
 

@@ -1,5 +1,6 @@
 """Repeating an array, and summing the repeats away again."""
 
+# mypy: disable-error-code=has-type
 from __future__ import annotations
 
 from typing import Any

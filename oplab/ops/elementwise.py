@@ -36,8 +36,8 @@ def elementwise(
     """Makes an operator that broadcasts its inputs and treats each element alone.
 
     The kernel is `ufunc`, or else the function of the operator's name in `oplab_kernels.scalars`, where a string
-    attribute picks a variant (`gelu_tanh`). `gradient(grad, output, *inputs, **attrs)` gives the gradient, or one for each input, in
-    the output's shape.
+    attribute picks a variant (`gelu_tanh`). `gradient(grad, output, *inputs, **attrs)` gives the gradient, or one for
+    each input, in the output's shape.
     """
 
     def define(definition: Callable[..., Any]) -> Operator:

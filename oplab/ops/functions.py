@@ -1,5 +1,6 @@
 """Functions of one float: exponentials, roots, trigonometry and rounding."""
 
+# mypy: disable-error-code=has-type
 from __future__ import annotations
 
 import math

@@ -1,5 +1,6 @@
 """Comparisons, logic, bitwise operations, and choosing by a mask."""
 
+# mypy: disable-error-code=has-type
 from __future__ import annotations
 
 from typing import Any

@@ -180,12 +180,12 @@ def _extreme(x: TensorType, axis: Any, keepdims: Any) -> TensorType:
 
 @max.kernel("cpu")
 def _(x: Array, out: Array, axis: Axes) -> None:
-    cpu.reductions.reduce(np.maximum, x, out, axes_of(axis, x.ndim))
+    cpu.reductions.extreme(x, out, axes_of(axis, x.ndim), largest=True)
 
 
 @min.kernel("cpu")
 def _(x: Array, out: Array, axis: Axes) -> None:
-    cpu.reductions.reduce(np.minimum, x, out, axes_of(axis, x.ndim))
+    cpu.reductions.extreme(x, out, axes_of(axis, x.ndim), largest=False)
 
 
 @max.gradient

@@ -1,5 +1,6 @@
 """Operators on batches of sequences and on lists of rows."""
 
+# mypy: disable-error-code=has-type
 from __future__ import annotations
 
 from typing import Any

@@ -235,7 +235,8 @@ def _(x: TensorType, axes: Any) -> TensorType:
 
 @transpose.kernel("cpu")
 def _(x: Array, out: Array, axes: Any) -> None:
-    cpu.elementwise.copy(np.transpose(x, axes), out)
+    order = range(x.ndim)[::-1] if axes is None else [axis % x.ndim for axis in wholes("axes", axes)]
+    cpu.movement.transpose(x, out, list(order))
 
 
 @transpose.gradient

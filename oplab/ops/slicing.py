@@ -1,5 +1,6 @@
 """Taking part of an axis, turning one round, and extending one."""
 
+# mypy: disable-error-code=has-type
 from __future__ import annotations
 
 import builtins

@@ -26,7 +26,7 @@ _STACKINGS: dict[str, tuple[int, Callable[[Shape], Shape]]] = {
     "column_stack": (1, lambda shape: (*shape, 1, 1)[:2] if len(shape) < 2 else shape),
     "dstack": (2, lambda shape: (1, *shape, 1, 1)[:3] if len(shape) < 2 else (*shape, 1)[: max(len(shape), 3)]),
 }
-"""The axis that each joins along (or the last, if the result has no such axis), and the shape that an array joins as."""
+"""The axis that each joins along (or the last, if there is no such axis), and the shape that an array joins as."""
 
 
 def _stacked(stacking: str, arrays: Sequence[Any], name: str = "arrays") -> tuple[Shape, int]:
@@ -122,7 +122,7 @@ def dstack(arrays: list[Array]) -> Array:
 def unstack_like(x: Array, like: list[Array], stacking: str) -> list[Array]:
     """`x` cut into the shapes of `like`, whose values are not read: the inverse of the operator named `stacking`."""
     axis = _stacked(stacking, like)[1]
-    ends = np.cumsum([_STACKINGS[stacking][1](part.shape)[axis] for part in like])  # type: ignore[arg-type]
+    ends = np.cumsum([_STACKINGS[stacking][1](part.shape)[axis] for part in like])
     return [piece.reshape(part.shape) for piece, part in zip(np.split(x, ends[:-1], axis), like, strict=True)]
 
 

@@ -14,7 +14,9 @@ Margins = Sequence[tuple[int, int]]
 
 
 def _inside(padded: np.ndarray, margins: Margins) -> np.ndarray:
-    ranges = [slice(before, size - after) for size, (before, after) in zip(padded.shape, margins, strict=True)]
+    ranges: list[Any] = [
+        slice(before, size - after) for size, (before, after) in zip(padded.shape, margins, strict=True)
+    ]
     return padded[(*ranges, ...)]
 
 

@@ -59,7 +59,7 @@ def _lower_copy_bytes(context: Any, builder: Any, signature: Any, arguments: Any
     return context.get_dummy_value()
 
 
-def prefetch(array: np.ndarray, at: int) -> None:
+def prefetch(array: np.ndarray, at: int | np.integer) -> None:
     """A hint that an element of a flat array is about to be read. Any position is harmless."""
 
 
@@ -90,21 +90,22 @@ def prefetch_row(data: np.ndarray, start: int, count: int) -> None:
         prefetch(data, start + offset)
 
 
-def row_maximum(x: np.ndarray, row: int) -> Real:
-    """The largest value in a row of a contiguous matrix. A NaN may be returned or passed over."""
-    return x[row].max()
+def row_maximum(x: np.ndarray, row: int, sign: Real) -> Real:
+    """The largest value in `sign` times a row of a matrix. A NaN may be returned or passed over."""
+    return (sign * x[row]).max()
 
 
 @overload(row_maximum, jit_options=_INLINED, strict=False)
-def _compile_row_maximum(x: Any, row: Any) -> Any:
+def _compile_row_maximum(x: Any, row: Any, sign: Any) -> Any:
     # LLVM vectorises a float maximum only if promised that there is no NaN, so compare integers that sort as floats do.
-    real, whole = (np.float32, np.int32) if x.dtype == types.float32 else (np.float64, np.int64)
+    real: Any = np.dtype(x.dtype.name).type
+    whole: Any = np.dtype(f"int{x.dtype.bitwidth}").type
     lowest, magnitude = np.iinfo(whole).min, np.iinfo(whole).max
 
-    def compiled(x: np.ndarray, row: int) -> Real:
+    def compiled(x: np.ndarray, row: int, sign: Real) -> Real:
         top = whole(lowest)
         for i in range(x.shape[1]):
-            bits = real(x[row, i]).view(whole)
+            bits = real(sign * x[row, i]).view(whole)
             top = max(top, whole(bits ^ magnitude) if bits < 0 else bits)
         return whole(top ^ magnitude if top < 0 else top).view(real)
 
@@ -130,8 +131,9 @@ _LN2_LOW = f32(math.log(2) - 355 / 512)
 @register_jitable(**_INLINED)
 def _expm1_near_zero(r: Real) -> Real:
     """Taylor's series, within half an ulp for |r| <= ln(2) / 2."""
-    tail = f32(1 / 24) + r * (f32(1 / 120) + r * (f32(1 / 720) + r * f32(1 / 5040)))
-    return r + r * r * (HALF + r * (f32(1 / 6) + r * tail))
+    square = r * r  # Terms go in pairs, which a processor can work on side by side.
+    tail = (f32(1 / 24) + r * f32(1 / 120)) + square * (f32(1 / 720) + r * f32(1 / 5040))
+    return r + square * ((HALF + r * f32(1 / 6)) + square * tail)
 
 
 def _exp32(x: Real) -> Real:
@@ -149,32 +151,24 @@ def _expm1_32(x: Real) -> Real:
     return near if abs(x) < f32(math.log(2) / 2) else far
 
 
-@register_jitable(**_INLINED)
-def _polynomial(x: Real, coefficients: np.ndarray) -> Real:
-    """Horner's rule, highest power first. The coefficients are constants, so the loop unrolls."""
-    value = coefficients[0]
-    for i in range(1, len(coefficients)):
-        value = value * x + coefficients[i]
-    return value
+@intrinsic
+def _polynomial(typing_context: Any, x: Any, coefficients: Any) -> Any:
+    """Horner's rule over a tuple, highest power first. It is unrolled, because only an innermost loop vectorises."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        value, *rest = cgutils.unpack_tuple(builder, arguments[1])
+        for coefficient in rest:
+            value = builder.fadd(builder.fmul(value, arguments[0], flags=["contract"]), coefficient, flags=["contract"])
+        return value
+
+    return types.float32(types.float32, coefficients), generate
 
 
-_ATANH_SERIES = f32([2 / (2 * n + 1) for n in range(7)][::-1])
-_ERF_SERIES = f32([2 / math.sqrt(math.pi) * (-1) ** n / math.factorial(n) / (2 * n + 1) for n in range(7)][::-1])
+_ATANH_SERIES = tuple(f32(2 / (2 * n + 1)) for n in range(6, -1, -1))
+_ERF_SERIES = tuple(f32(2 / math.sqrt(math.pi) * (-1) ** n / math.factorial(n) / (2 * n + 1)) for n in range(6, -1, -1))
 # A least-squares fit of erfc(z) * exp(z * z) / t in powers of t - 1/2, with t = 2 / (2 + z), for z up to 10.6.
-_ERFC_FIT = f32(
-    [
-        0.0117695849,
-        -0.0672506538,
-        0.0462877961,
-        0.0973010321,
-        -0.102919961,
-        -0.1720199,
-        0.145741118,
-        0.558943025,
-        0.68716096,
-        0.510791357,
-    ]
-)
+_ERFC_FIT = tuple(map(f32, (0.0117695849, -0.0672506538, 0.0462877961, 0.0973010321, -0.102919961,
+                            -0.1720199, 0.145741118, 0.558943025, 0.68716096, 0.510791357)))  # fmt: skip
 
 
 def _log1p_of_fraction32(x: Real) -> Real:

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from oplab_kernels.cpu.launch import around, as_int64, loop, narrow, quietly, spread, summing_loop, wide_output, widened
+from oplab_kernels.cpu.primitives import row_maximum
+from oplab_kernels.scalars import ONE, Real
 
 _COLUMNS = 2048
 """How many running sums a loop keeps at once: few enough to stay in the nearest cache."""
@@ -40,23 +42,63 @@ def _sum_columns(first: int, last: int, x: np.ndarray, out: np.ndarray, divisor:
             out[block, left + column] = totals[column] / divisor
 
 
-def total(x: np.ndarray, out: np.ndarray, axes: tuple[int, ...], average: bool = False) -> None:
-    """The sum, or the mean, over ascending `axes`. Floats are added up in float64."""
-    if x.dtype.kind in "biu":
-        np.add.reduce(x, axes, out.dtype, out.reshape([n for axis, n in enumerate(x.shape) if axis not in axes]))
-        return
+@loop
+def _extreme_rows(first: int, last: int, x: np.ndarray, out: np.ndarray, sign: Real) -> None:
+    for row in range(first, last):
+        has_nan = False
+        for i in range(x.shape[1]):
+            has_nan |= x[row, i] != x[row, i]
+        out[row] = np.nan if has_nan else sign * row_maximum(x, row, sign)
+
+
+@loop
+def _extreme_columns(first: int, last: int, x: np.ndarray, out: np.ndarray, sign: Real) -> None:
+    _, size, inner = x.shape
+    bands = (inner + _COLUMNS - 1) // _COLUMNS
+    for item in range(first, last):
+        block, left = item // bands, item % bands * _COLUMNS
+        columns = range(np.uint64(left), np.uint64(min(left + _COLUMNS, inner)))
+        for column in columns:
+            out[block, column] = x[block, 0, column]
+        for i in range(1, size):
+            for column in columns:
+                value, best = x[block, i, column], out[block, column]
+                out[block, column] = value if (sign * value > sign * best) | (value != value) else best
+
+
+def _fold(by_rows: Any, by_columns: Any, x: np.ndarray, out: np.ndarray, axes: tuple[int, ...], number: Real) -> None:
+    """Runs whichever loop suits, with the ascending `axes` of `x` merged into one."""
     size = math.prod(x.shape[axis] for axis in axes)
     if axes and axes[-1] - axes[0] < len(axes):
         outer, inner = math.prod(x.shape[: axes[0]]), math.prod(x.shape[axes[-1] + 1 :])
     else:
         x, outer, inner = np.moveaxis(x, axes, range(-len(axes), 0)), out.size, 1
-    x, result, divisor = widened(x), wide_output(out), float(size if average else 1)
+    x, result = widened(x), wide_output(out)
     if inner == 1:
-        spread(_sum_rows, outer, x.nbytes, x.reshape(outer, size), result.reshape(outer), divisor)
+        spread(by_rows, outer, x.nbytes, x.reshape(outer, size), result.reshape(outer), number)
     else:
         operands = x.reshape(outer, size, inner), result.reshape(outer, inner)
-        spread(_sum_columns, outer * math.ceil(inner / _COLUMNS), x.nbytes, *operands, divisor)
+        spread(by_columns, outer * math.ceil(inner / _COLUMNS), x.nbytes, *operands, number)
     narrow(result, out)
+
+
+def _fold_integers(ufunc: np.ufunc, x: np.ndarray, out: np.ndarray, axes: tuple[int, ...]) -> None:
+    ufunc.reduce(x, axes, out.dtype, out.reshape([size for axis, size in enumerate(x.shape) if axis not in axes]))
+
+
+def total(x: np.ndarray, out: np.ndarray, axes: tuple[int, ...], average: bool = False) -> None:
+    """The sum, or the mean. Floats are added up in float64."""
+    if x.dtype.kind in "biu":
+        _fold_integers(np.add, x, out, axes)
+    else:
+        _fold(_sum_rows, _sum_columns, x, out, axes, float(math.prod(x.shape[axis] for axis in axes) if average else 1))
+
+
+def extreme(x: np.ndarray, out: np.ndarray, axes: tuple[int, ...], largest: bool) -> None:
+    if x.dtype.kind in "biu":
+        _fold_integers(np.maximum if largest else np.minimum, x, out, axes)
+    else:
+        _fold(_extreme_rows, _extreme_columns, x, out, axes, ONE if largest else -ONE)
 
 
 @loop
@@ -78,20 +120,6 @@ def scatter_add(x: np.ndarray, indices: np.ndarray, values: np.ndarray, out: np.
         rows = widened(values).reshape(outer, indices.size, inner)
         spread(_scatter_add, size, rows.nbytes, as_int64(indices), rows, result.reshape(outer, size, inner))
     narrow(result, out)
-
-
-def reduce(ufunc: np.ufunc, x: np.ndarray, out: np.ndarray, axes: tuple[int, ...]) -> None:
-    """A reduction whose NumPy loop is already vectorised, with the first axis that stays shared out among threads."""
-    kept = [axis for axis in range(x.ndim) if axis not in axes]
-    result = out.reshape([x.shape[axis] for axis in kept])
-    if not kept:
-        quietly(ufunc.reduce, x, axes, None, result)
-        return
-
-    def on_range(first: int, last: int) -> None:
-        quietly(ufunc.reduce, x[(*[slice(None)] * kept[0], slice(first, last))], axes, None, result[first:last])
-
-    spread(on_range, len(result), x.nbytes)
 
 
 def locate(search: Callable[..., Any], x: np.ndarray, out: np.ndarray, axis: int | None, keepdims: bool) -> None:

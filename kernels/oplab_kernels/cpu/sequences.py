@@ -14,7 +14,8 @@ def _reverse(first: int, last: int, x: np.ndarray, lengths: np.ndarray, out: np.
     batch = lengths.size
     for step in range(first, last):
         for entry in range(batch):
-            if (later := entry + AHEAD) < batch:
+            later = entry + AHEAD
+            if later < batch:
                 source = lengths[later] - 1 - step if step < lengths[later] else step
                 prefetch_row(x, (source * batch + later) * width, width)
             source = lengths[entry] - 1 - step if step < lengths[entry] else step

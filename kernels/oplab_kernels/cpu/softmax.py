@@ -8,7 +8,7 @@ import numpy as np
 
 from oplab_kernels.cpu.launch import around, loop, narrow, spread, summing_loop, wide_output, widened
 from oplab_kernels.cpu.primitives import row_maximum
-from oplab_kernels.scalars import ZERO, exp
+from oplab_kernels.scalars import ONE, ZERO, exp
 
 
 def along_rows(work: Any, axis: int, out: np.ndarray, *operands: np.ndarray) -> None:
@@ -24,28 +24,43 @@ def along_rows(work: Any, axis: int, out: np.ndarray, *operands: np.ndarray) -> 
 
 
 _BLOCK = 2048
-"""Rows are taken in blocks of about this many elements, so that `exp` gets a long vector however short a row is."""
+_LONG_ROW = 256
 
 
 @summing_loop
-def _softmax(first: int, last: int, x: np.ndarray, out: np.ndarray) -> None:
+def _softmax_short_rows(first: int, last: int, x: np.ndarray, out: np.ndarray) -> None:
+    """Takes the rows in blocks, so that `exp` gets a long vector however short a row is."""
     size, flat = x.shape[1], out.ravel()
-    height = max(_BLOCK // size, 1)
-    for start in range(first, last, height):
-        stop = min(start + height, last)
+    for start in range(first, last, _BLOCK // size):
+        stop = min(start + _BLOCK // size, last)
         for row in range(start, stop):
-            top = row_maximum(x, row)
+            top = row_maximum(x, row, ONE)
             for i in range(size):
                 out[row, i] = x[row, i] - top
         for at in range(np.uint64(start * size), np.uint64(stop * size)):
             flat[at] = exp(flat[at])
         for row in range(start, stop):
-            total = 0.0
+            total = ZERO
             for i in range(size):
                 total += out[row, i]
-            scale = out.dtype.type(1 / total)
             for i in range(size):
-                out[row, i] *= scale
+                out[row, i] *= ONE / total
+
+
+@summing_loop
+def _softmax_long_rows(first: int, last: int, x: np.ndarray, out: np.ndarray) -> None:
+    size = x.shape[1]
+    for row in range(first, last):
+        top, total = row_maximum(x, row, ONE), np.float64(0)
+        for left in range(0, size, _BLOCK):
+            part = ZERO  # Vector sums are in the data's own dtype, and so are kept short.
+            for i in range(np.uint64(left), np.uint64(min(left + _BLOCK, size))):
+                out[row, i] = power = exp(x[row, i] - top)
+                part += power
+            total += part
+        scale = out.dtype.type(1 / total)
+        for i in range(size):
+            out[row, i] *= scale
 
 
 _LEAST_COLUMNS = 16
@@ -76,7 +91,7 @@ def _softmax_columns(first: int, last: int, x: np.ndarray, out: np.ndarray) -> N
 def softmax(x: np.ndarray, out: np.ndarray, axis: int) -> None:
     shape = around(x.shape, axis)
     if shape[2] < _LEAST_COLUMNS:
-        along_rows(_softmax, axis, out, x)
+        along_rows(_softmax_short_rows if shape[1] < _LONG_ROW else _softmax_long_rows, axis, out, x)
     else:
         result = wide_output(out)
         spread(_softmax_columns, shape[0], result.nbytes, widened(x).reshape(shape), result.reshape(shape))
@@ -100,7 +115,7 @@ def softmax_backward(grad: np.ndarray, y: np.ndarray, out: np.ndarray, axis: int
 @summing_loop
 def _logsumexp(first: int, last: int, x: np.ndarray, out: np.ndarray) -> None:
     for row in range(first, last):
-        top = row_maximum(x, row)
+        top = row_maximum(x, row, ONE)
         shift = top if np.isfinite(top) else ZERO
         total = 0.0
         for i in range(x.shape[1]):

@@ -1,0 +1,115 @@
+"""Large inputs take paths that a check's small ones do not: threads, bands, tiles and blocks."""
+
+import multiprocessing
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from oplab_kernels.cpu import launch, movement
+
+from oplab import ops
+from oplab.nesting import leaves
+
+rng = np.random.default_rng(0)
+X = rng.normal(size=(1500, 37)).astype("float32")
+CUBE = X.reshape(30, 50, 37)
+LENGTHS = np.int32([2, 3] * 300)
+IDS = rng.integers(0, 600, 1500)
+
+CALLS = {
+    "add": (ops.add, X, X[0]),
+    "add_padding": (ops.add_padding, X, LENGTHS, X[0], X[1]),
+    "cast": (ops.cast, X.T, "float64"),
+    "concatenate columns": (ops.concatenate, [X, X[:, :0], X[:, :5]], 1),
+    "concatenate rows": (ops.concatenate, [X[:7], X, X[:0], X[:900]]),
+    "cumsum": (ops.cumsum, CUBE, 1),
+    "dropout": (ops.dropout, X, np.int64(5), 0.3),
+    "find_duplicate_elements": (ops.find_duplicate_elements, IDS),
+    "gather": (ops.gather, CUBE, IDS[:41] % 50, 1),
+    "gather_padding": (ops.gather_padding, X, LENGTHS),
+    "leaky_relu": (ops.leaky_relu, X),
+    "logsumexp": (ops.logsumexp, X, 1),
+    "max of columns": (ops.max, X.reshape(3, -1), 0),
+    "min of rows": (ops.min, X, 1),
+    "pack_segments": (ops.pack_segments, X, LENGTHS),
+    "relu": (ops.relu, X),
+    "remove_data_blocks": (ops.remove_data_blocks, X, IDS),
+    "remove_padding": (ops.remove_padding, X, LENGTHS),
+    "reverse_packed_segs": (ops.reverse_packed_segs, CUBE, IDS[:50] % 31),
+    "scatter_add": (ops.scatter_add, X[:600], IDS, X),
+    "segment_max": (ops.segment_max, X, IDS),
+    "segment_reduce": (ops.segment_reduce, X, LENGTHS, "mean"),
+    "softmax of columns": (ops.softmax, CUBE, 1),
+    "softmax of long rows": (ops.softmax, X.reshape(5, -1)),
+    "softmax of rows": (ops.softmax, X),
+    "split": (ops.split, X, (3, 20), 1),
+    "sum of columns": (ops.sum, X.reshape(3, -1), 0),
+    "sum of rows": (ops.sum, X, 1),
+    "transpose": (ops.transpose, CUBE, (0, 2, 1)),
+}
+
+
+@pytest.fixture
+def threaded(monkeypatch):
+    monkeypatch.setattr(launch, "THREADS", 7)
+    monkeypatch.setattr(launch, "BYTES_PER_THREAD", 64)
+    monkeypatch.setattr(movement, "_BAND_BYTES", 1000)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_threads_do_not_change_a_bit(name, request):
+    operator, *arguments = CALLS[name]
+    alone = leaves(operator(*arguments))
+    request.getfixturevalue("threaded")
+    for shared, single, expected in zip(
+        leaves(operator(*arguments)), alone, leaves(operator.definition(*arguments)), strict=True
+    ):
+        np.testing.assert_array_equal(shared, single, strict=True)
+        np.testing.assert_allclose(shared, expected, rtol=1e-5, atol=1e-4)
+
+
+@pytest.mark.usefixtures("threaded")
+def test_several_python_threads_may_launch_at_once():
+    expected = [ops.dropout.definition(X, seed)[0] for seed in range(32)]
+    with ThreadPoolExecutor(8) as pool:
+        np.testing.assert_array_equal(list(pool.map(lambda seed: ops.dropout(X, seed)[0], range(32))), expected)
+
+
+def launch_in_child():
+    np.testing.assert_array_equal(ops.relu(X), np.maximum(X, 0))
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork here")
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.usefixtures("threaded")
+def test_a_forked_child_may_launch_after_its_parent():
+    ops.relu(X)
+    child = multiprocessing.get_context("fork").Process(target=launch_in_child, daemon=True)
+    child.start()
+    child.join(30)
+    assert child.exitcode == 0
+
+
+def test_small_work_stays_on_the_calling_thread():
+    calls = []
+    launch.spread(lambda *span: calls.append((span, threading.current_thread())), 1000, 4000)
+    assert calls == [((0, 1000), threading.current_thread())]
+
+
+@pytest.mark.usefixtures("threaded")
+def test_an_error_on_another_thread_reaches_the_caller():
+    with pytest.raises(ZeroDivisionError):
+        launch.spread(lambda first, last: 1 / (last - 100), 100, 10**6)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("name", ["relu", "sigmoid", "leaky_relu", "negative", "dropout"])
+@pytest.mark.usefixtures("threaded")
+def test_in_place(name, dtype):
+    operator, x = getattr(ops, name), X.astype(dtype)
+    expected = leaves(operator(x))
+    outputs = (x, *map(np.empty_like, expected[1:]))
+    inputs, attrs = operator.bind((x,), {})
+    operator.kernel_for("cpu")(inputs, outputs, attrs)
+    np.testing.assert_array_equal(outputs, expected)
