@@ -1,7 +1,10 @@
 """oplab: is this tensor operator right, and if not, what is the smallest input that shows it, and why?"""
 
-from oplab import ops, runtime  # noqa: F401  (importing the runtime makes operators callable)
+from oplab import ops, rewrite
+from oplab.autodiff import grad, gradient_graph, vjp
+from oplab.checker import Counterexample, Example, Report, check, load, verify, with_strides
 from oplab.errors import DefinitionError, DeviceError, DTypeError, FormatError, InputError, OplabError
+from oplab.graph import Graph
 from oplab.inputs import (
     arrays,
     axis,
@@ -17,30 +20,45 @@ from oplab.inputs import (
     strings,
 )
 from oplab.operators import Operator, SparseGradient, op
+from oplab.runtime import Workspace, trace
 from oplab.types import TensorType
 
 __all__ = [
+    "Counterexample",
     "DTypeError",
     "DefinitionError",
     "DeviceError",
+    "Example",
     "FormatError",
+    "Graph",
     "InputError",
     "Operator",
     "OplabError",
+    "Report",
     "SparseGradient",
     "TensorType",
+    "Workspace",
     "arrays",
     "axis",
     "booleans",
+    "check",
     "choice",
     "floats",
+    "grad",
+    "gradient_graph",
     "indices",
     "integers",
     "lengths",
     "lists",
+    "load",
     "number",
     "op",
     "ops",
     "optional",
+    "rewrite",
     "strings",
+    "trace",
+    "verify",
+    "vjp",
+    "with_strides",
 ]

@@ -36,6 +36,14 @@ class Signature:
         self.sizes |= parse_limits(sizes)
         self._require_known_names()
 
+    def changed(self, arguments: Sequence[Any], attrs: Mapping[str, Any]) -> Signature:
+        """Other arguments and attributes, under those of the limits that still apply to them."""
+        result = Signature.__new__(Signature)
+        result.arguments, result.attrs = tuple(arguments), dict(attrs)
+        result.arrays = [array for array in map(array_of, arguments) if array]
+        result.sizes = self.sizes
+        return result
+
     @property
     def size_names(self) -> list[str]:
         """The single sizes, in order of first use. One that only `below=` or `sizes=` names is included."""

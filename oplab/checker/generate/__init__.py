@@ -1,0 +1,1 @@
+"""Makes examples: from descriptions, concrete arrays or Hypothesis strategies."""

@@ -1,0 +1,82 @@
+"""Hypothesis, turned inside out: it proposes values, and the caller says which of them fail.
+
+Hypothesis runs in a thread of its own. That lets a check run inside another `@given`, and leaves the code under test
+on the caller's thread, where Ctrl-C and the debugger reach it.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from queue import SimpleQueue
+from typing import Any
+
+from hypothesis import HealthCheck, Phase, Verbosity, given, seed, settings
+from hypothesis.errors import Flaky, Unsatisfiable
+from hypothesis.strategies import SearchStrategy
+
+
+class _Failed(Exception):
+    pass
+
+
+class _Abandoned(BaseException):
+    """Not an `Exception`, so that Hypothesis lets it through."""
+
+
+class Hunt:
+    """Iterate for values. After `fail()`, the following ones are Hypothesis's attempts to shrink the last."""
+
+    def __init__(self, strategy: SearchStrategy[Any], seed_value: int, examples: int) -> None:
+        self._proposals: SimpleQueue[tuple[Any] | BaseException | None] = SimpleQueue()
+        self._answers: SimpleQueue[bool | None] = SimpleQueue()
+        self._failed = False
+        self._thread = threading.Thread(target=self._run, args=(strategy, seed_value, examples), daemon=True)
+
+    def fail(self) -> None:
+        self._failed = True
+
+    def __enter__(self) -> Hunt:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._answers.put(None)
+        self._thread.join()
+
+    def __iter__(self) -> Iterator[Any]:
+        while (proposal := self._proposals.get()) is not None:
+            if isinstance(proposal, BaseException):
+                raise proposal
+            self._failed = False
+            yield proposal[0]
+            self._answers.put(self._failed)
+
+    def _run(self, strategy: SearchStrategy[Any], seed_value: int, examples: int) -> None:
+        @seed(seed_value)
+        @settings(
+            settings.get_profile("default"),
+            database=None,
+            deadline=None,
+            max_examples=examples,
+            report_multiple_bugs=False,
+            verbosity=Verbosity.quiet,
+            phases=[Phase.generate, Phase.shrink],
+            suppress_health_check=list(HealthCheck),
+        )
+        @given(strategy)
+        def propose(value: Any) -> None:
+            self._proposals.put((value,))
+            answer = self._answers.get()
+            if answer is None:
+                raise _Abandoned
+            if answer:
+                raise _Failed
+
+        try:
+            propose()
+        except (_Failed, _Abandoned, Flaky, Unsatisfiable):
+            pass  # the caller has seen every value, and draws its own conclusions
+        except BaseException as error:
+            self._proposals.put(error)
+        self._proposals.put(None)

@@ -1,0 +1,293 @@
+"""A recipe: every decision about one example, made from drawn bytes. NumPy then fills the arrays."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from oplab.checker.arrangement import arrange
+from oplab.checker.domain import Domain, Role
+from oplab.checker.example import Example, Upstream
+from oplab.checker.generate import patterns
+from oplab.checker.generate.draws import Draws
+from oplab.checker.generate.sizes import draw_sizes
+from oplab.errors import DefinitionError
+from oplab.inputs import Array, Axis, Choice, ListOf, Number, Optional, Signature
+from oplab.inputs.arrays import LAYOUTS
+from oplab.inputs.dims import OWN_SIZE, evaluate, is_group, name_of
+from oplab.nesting import leaves, map_leaves
+from oplab.types import is_float
+
+MAX_ELEMENTS = 300_000
+_UNLIMITED = 1 << 31
+
+
+class Unsatisfiable(Exception):
+    """These decisions do not give a valid call."""
+
+
+@dataclass(frozen=True)
+class Menu:
+    """What recipes are drawn from."""
+
+    signature: Signature
+    names: Sequence[str]
+    least_size: int
+    max_elements: int = MAX_ELEMENTS
+
+
+@dataclass(frozen=True)
+class _Slot:
+    name: str
+    described: Array
+    axes: tuple[str | int, ...]
+
+
+class Recipe:
+    def __init__(self, menu: Menu, draws: Draws, sizes: Mapping[str, int] | None = None) -> None:
+        """With `sizes`, those are taken as given, and all that depends on them is worked out again."""
+        self.menu, self.signature, self.draws = menu, menu.signature, draws
+        self.groups = self._draw_groups()
+        self.template = tuple(map(self._draw_argument, menu.names, self.signature.arguments))
+        self.slots = [leaf for leaf in leaves(self.template) if isinstance(leaf, _Slot)]
+        self.allowed = self._allowed_sizes()
+        self.resolved: dict[str, Any] = {}
+        if sizes is None:
+            self.sizes = draw_sizes(
+                draws, list(self.allowed), self.allowed, [s.described.below or "" for s in self.slots]
+            )
+            self._fit_sizes()
+        else:
+            self.sizes = {name: sizes.get(name, limit[0]) for name, limit in self.allowed.items()}
+        self._require_valid()
+        self.attrs = {name: self.lookup(name) for name in self.signature.attrs}
+        self.arguments = tuple(
+            argument if _holds_arrays(described) else self._draw_attribute(name, described)
+            for name, argument, described in zip(menu.names, self.template, self.signature.arguments, strict=True)
+        )
+        self.contents = [self._draw_content(slot) for slot in self.slots]
+        self.seed = draws.seed()
+        self.make_upstream = draw_upstream(draws, [slot.described.layouts for slot in self.slots])
+
+    # Structure
+
+    def _draw_groups(self) -> dict[str, list[str]]:
+        ranks: dict[str, int] = {}
+        for group in self.signature.group_names:
+            least, most = 0, _UNLIMITED
+            for array in self.signature.arrays:
+                groups = [name_of(dim) for dim in array.dims if is_group(dim)]
+                if group in groups:
+                    taken = len(array.dims) - len(groups) + sum(ranks.get(other, 0) for other in groups)
+                    most = min(most, max(array.ranks) - taken)
+                    if all(other in ranks or other == group for other in groups):
+                        least = max(least, min(array.ranks) - taken)
+            if least > most:
+                raise Unsatisfiable
+            weights = {rank: 3 if rank in (1, 2) else 1 for rank in range(least, most + 1)}
+            ranks[group] = self.draws.weighted(f"rank {group}", weights)
+        return {group: [f"{group}[{axis}]" for axis in range(rank)] for group, rank in ranks.items()}
+
+    def _draw_argument(self, name: str, described: Any) -> Any:
+        if isinstance(described, ListOf):
+            count = self.draws.pick(f"count {name}", described.counts)
+            return [self._draw_slot(f"{name}[{position}]", described.element) for position in range(count)]
+        if isinstance(described, Optional):
+            return self._draw_slot(name, described.element) if self.draws.below(f"given {name}", 3) else None
+        return self._draw_slot(name, described) if isinstance(described, Array) else None
+
+    def _draw_slot(self, name: str, described: Array) -> _Slot:
+        axes: list[str | int] = []
+        for dim in described.dims:
+            own = f"{name}.shape[{len(axes)}]"
+            axes += self.groups[name_of(dim)] if is_group(dim) else [own if dim == OWN_SIZE else dim]
+        if described.broadcastable and self.draws.below(f"broadcast {name}", 2):
+            ones = self.draws.below(f"ones {name}", 256)
+            axes = [1 if ones >> position & 1 else axis for position, axis in enumerate(axes)]
+            axes = axes[max(self.draws.below(f"dropped {name}", 2 * len(axes)) - len(axes) + 1, 0) :]
+        return _Slot(name, described, tuple(axes))
+
+    # Sizes
+
+    def _allowed_sizes(self) -> dict[str, Sequence[int]]:
+        source = {axis: group for group, axes in self.groups.items() for axis in axes}
+        names = [axis for slot in self.slots for axis in slot.axes if isinstance(axis, str)]
+        allowed: dict[str, Sequence[int]] = {}
+        for name in [*names, *self.signature.size_names, *source]:
+            limit = self.signature.sizes.get(source.get(name, name), range(self.menu.least_size, _UNLIMITED))
+            if not callable(limit) and name not in self.signature.attrs:
+                allowed[name] = limit
+        return allowed
+
+    def _fit_sizes(self) -> None:
+        while max(map(self._count, self.slots), default=0) > self.menu.max_elements:
+            reducible = [name for name, size in self.sizes.items() if size > max(self.allowed[name][0], 1)]
+            if not reducible:
+                break
+            name = max(reducible, key=self.sizes.__getitem__)
+            self._resize(name, self.allowed[name][self.allowed[name].index(self.sizes[name]) // 2])
+        for slot in self.slots:
+            if slot.described.total and not self._count(slot):
+                self._resize(slot.described.total, 0)
+            elif (name := slot.described.total or slot.described.below) and self.lookup(name) < self._needed(slot):
+                self._resize(name, self._needed(slot) + self.lookup(name))
+
+    def _resize(self, name: str, least: int) -> None:
+        if name in self.sizes:
+            limit = self.allowed[name]
+            start = max(0, (least - limit.start) // limit.step) if isinstance(limit, range) else 0
+            self.sizes[name] = next((size for size in limit[start:] if size >= least), limit[-1])
+            self.resolved.clear()
+
+    def _needed(self, slot: _Slot) -> int:
+        """The least size of the axis that these indices or lengths refer to."""
+        count = self._count(slot)
+        if slot.described.total:
+            return int(count * evaluate(slot.described.low, self.lookup))
+        return count if slot.described.order == "distinct" else min(count, 1)
+
+    def _require_valid(self) -> None:
+        if any(size not in self.allowed[name] for name, size in self.sizes.items()):
+            raise Unsatisfiable
+        for slot in self.slots:
+            name = slot.described.total or slot.described.below
+            if min(self._shape(slot), default=0) < 0 or (name and self.lookup(name) < self._needed(slot)):
+                raise Unsatisfiable
+            if slot.described.total and self.lookup(slot.described.total) and not self._count(slot):
+                raise Unsatisfiable
+
+    def _shape(self, slot: _Slot) -> tuple[int, ...]:
+        return tuple(axis if isinstance(axis, int) else self.lookup(axis) for axis in slot.axes)
+
+    def _count(self, slot: _Slot) -> int:
+        return math.prod(self._shape(slot))
+
+    def lookup(self, name: str) -> Any:
+        """A size, a group's sizes or an attribute."""
+        if name in self.sizes:
+            return self.sizes[name]
+        if name in self.groups:
+            return tuple(map(self.lookup, self.groups[name]))
+        if name not in self.resolved:
+            try:
+                described = self.signature.attrs[name] if name in self.signature.attrs else self.signature.sizes[name]
+                self.resolved[name] = self._draw_attribute(name, described)
+            except RecursionError:
+                raise DefinitionError(f"{name!r} is defined in terms of itself; give one of them a range") from None
+        return self.resolved[name]
+
+    # Values
+
+    def _draw_attribute(self, name: str, described: Any) -> Any:
+        label = f"attribute {name}"
+        if isinstance(described, Choice):
+            return evaluate(self.draws.pick(label, described.values), self.lookup)
+        if isinstance(described, Axis):
+            slots = leaves(self.template[described.of])
+            if not slots or not (rank := len(slots[0].axes)):
+                raise Unsatisfiable
+            return self.draws.pick(label, [-1, *range(rank), *range(-rank, -1)])
+        if not isinstance(described, Number):
+            return evaluate(described, self.lookup)
+        low, high = evaluate(described.low, self.lookup), evaluate(described.high, self.lookup)
+        if low > high:
+            raise Unsatisfiable
+        if isinstance(low, int) and isinstance(high, int):
+            return low + self.draws.below(label, high - low + 1)
+        share = min(max(self.draws.below(label, 128) - 14, 0) / 100, 1)  # the ends come up often
+        return float(min(max(float(f"{low + share * (high - low):.6g}"), low), high))
+
+    def _draw_content(self, slot: _Slot) -> tuple[np.dtype, str, bool, str]:
+        draws, described = self.draws, slot.described
+        shared = draws.below("own patterns", 3) < 2
+        return (
+            draws.pick(f"dtype {described.dtypes}", described.dtypes),
+            draws.weighted("pattern" if shared else f"pattern {slot.name}", patterns.PATTERN_WEIGHTS),
+            described.nonfinite and bool(draws.below(f"nonfinite {slot.name}", 2)),
+            draw_layout(draws, slot.name, described.layouts),
+        )
+
+    def domain(self) -> Domain:
+        roles = []
+        for slot in self.slots:
+            described = slot.described
+            low, high = (evaluate(bound, self.lookup) for bound in (described.low, described.high))
+            if low > high:
+                raise Unsatisfiable
+            axes = tuple(axis if isinstance(axis, str) else None for axis in slot.axes)
+            role = Role(slot.name, axes, low, high, described.nonfinite, described.layouts)
+            roles.append(replace(role, below=described.below, total=described.total, order=described.order))
+        named = [name for role in roles for name in (*role.axes, role.below, role.total) if name]
+        return Domain(tuple(roles), {name: self.lookup(name) for name in [*self.sizes, *named]}, self.allowed, self)
+
+    def resized(self, sizes: Mapping[str, int]) -> tuple[Domain, tuple[Any, ...], dict[str, Any]] | None:
+        try:
+            recipe = Recipe(self.menu, self.draws, sizes)
+            others = tuple(
+                None if leaves(slots) else a for slots, a in zip(recipe.template, recipe.arguments, strict=True)
+            )
+            return recipe.domain(), others, recipe.attrs
+        except Unsatisfiable:
+            return None
+
+    def example(self) -> Example:
+        rng, domain = np.random.default_rng(self.seed), self.domain()
+        arrays = {}
+        for slot, role, (dtype, pattern, nonfinite, layout) in zip(
+            self.slots, domain.roles, self.contents, strict=True
+        ):
+            shape = self._shape(slot)
+            if role.below:
+                top = min(domain.sizes[role.below], np.iinfo(dtype).max + 1)
+                values = np.asarray(patterns.fill_indices(rng, shape, top, role.order), dtype)
+            elif role.total:
+                if domain.sizes[role.total] > np.iinfo(dtype).max:
+                    raise Unsatisfiable
+                values = np.asarray(patterns.fill_lengths(rng, shape, domain.sizes[role.total], int(role.low)), dtype)
+            else:
+                values = patterns.fill(rng, pattern, shape, dtype, role)
+            if nonfinite and is_float(dtype):
+                values = patterns.add_nonfinite(rng, values)
+            repeats_allowed = not role.total and role.order == "any"
+            layout = layout if repeats_allowed or layout != "broadcast" else "C"
+            arrays[slot.name] = arrange(values, layout, int(rng.integers(6)))
+        inputs = map_leaves(lambda leaf: arrays[leaf.name] if isinstance(leaf, _Slot) else leaf, self.arguments)
+        example = Example(*inputs, attrs=self.attrs, _domain=domain)
+        example.make_upstream = self.make_upstream
+        return example
+
+    @property
+    def patterns(self) -> set[str]:
+        """The value patterns in use, for the report."""
+        used = {(pattern, nonfinite) for dtype, pattern, nonfinite, _ in self.contents if is_float(dtype)}
+        return {pattern for pattern, _ in used} | {"inf and NaN" for _, nonfinite in used if nonfinite}
+
+
+def _holds_arrays(described: Any) -> bool:
+    return isinstance(described, Array | ListOf | Optional)
+
+
+def draw_layout(draws: Draws, name: str, layouts: Sequence[str]) -> str:
+    return draws.weighted(f"layout {name}", {layout: 7 if layout == "C" else 1 for layout in layouts})
+
+
+def draw_upstream(draws: Draws, input_layouts: Sequence[Sequence[str]]) -> partial[Upstream]:
+    """The upstream gradient comes in the layouts that every input allows."""
+    layouts = [layout for layout in LAYOUTS if all(layout in allowed for allowed in input_layouts)] or ["C"]
+    pattern = draws.weighted("upstream pattern", patterns.UPSTREAM_PATTERNS)
+    return partial(fill_upstream, draws.seed(), pattern, draw_layout(draws, "upstream", layouts))
+
+
+def fill_upstream(seed: int, pattern: str, layout: str, outputs: Sequence[np.ndarray]) -> Upstream:
+    rng = np.random.default_rng([seed, 1])
+    return tuple(
+        arrange(patterns.fill_upstream(rng, pattern, output.shape, output.dtype), layout, int(rng.integers(6)))
+        if is_float(output.dtype)
+        else None
+        for output in outputs
+    )

@@ -1,0 +1,151 @@
+"""Graphs as subjects: the kernels against the operators' definitions, and the whole gradient against differences."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from oplab.autodiff import vjp
+from oplab.checker.subject import Subject
+from oplab.errors import DefinitionError, InputError, OplabError
+from oplab.graph import Graph, Value
+from oplab.inputs import Array, Signature, arrays, floats, indices, lengths
+from oplab.inputs.signature import array_of
+from oplab.nesting import leaves, map_leaves, with_leaves
+from oplab.operators.kernel import Hook, Kernel
+from oplab.types import TensorType, is_float
+
+RANGE = 4.0
+"""Layers multiply magnitudes, so a graph's inputs start out modest. `low=` and `high=` widen this."""
+
+
+def _retyper(graph: Graph, **options: Any) -> Callable[..., Graph]:
+    @functools.lru_cache(maxsize=16)
+    def for_types(*types: TensorType) -> Graph:
+        if len(types) != len(graph.inputs):
+            raise DefinitionError(f"{graph!r} takes {len(graph.inputs)} inputs, got {len(types)}; describe each once")
+        return graph.retyped(types, **options)
+
+    return lambda *inputs: for_types(*(TensorType.of(np.asarray(each)) for each in inputs))
+
+
+def by_definitions(graph: Graph) -> Callable[..., Any]:
+    """The graph as a function that uses no kernel, and computes in float64 throughout."""
+    retyped = _retyper(graph, floats="float64")
+
+    def run(*inputs: np.ndarray) -> Any:
+        wide = retyped(*inputs)
+        computed = {value: value.data for value in wide.values if value.data is not None}
+        computed.update(
+            (value, array.astype(value.dtype, copy=False)) for value, array in zip(wide.inputs, inputs, strict=True)
+        )
+        for node in wide.order():
+            operator, operands, attrs = node.bound()
+            operands = map_leaves(lambda value: computed[value].copy(), operands)
+            operator.prepare(operands, attrs)
+            results = leaves(operator.last_resort(operands, None, attrs))
+            computed.update(zip(node.output_values, map(np.asarray, results), strict=True))
+        return map_leaves(computed.__getitem__, wide.outputs)
+
+    return run
+
+
+def subject(graph: Graph, device: str | None) -> Subject:
+    graph.validate()
+    retyped = _retyper(graph)
+
+    def output_types(inputs: tuple[Any, ...], attrs: Mapping[str, Any]) -> Any:
+        return map_leaves(lambda value: value.type, retyped(*inputs).outputs)
+
+    def backward(grad: Any, output: Any, inputs: tuple[Any, ...]) -> Any:
+        return vjp(retyped(*inputs), *inputs)[1](grad)
+
+    return Subject(
+        graph.name,
+        tuple(value.name for value in graph.inputs),
+        Kernel(Hook(lambda *inputs: retyped(*inputs)(*inputs, device=device), ()), writes=False),
+        output_types,
+        Hook(by_definitions(graph), ()),
+        Hook(backward, ()) if _is_differentiable(graph) else None,
+    )
+
+
+def _is_differentiable(graph: Graph) -> bool:
+    def carries_floats(values: list[Value]) -> bool:
+        return any(value.type is None or is_float(value.dtype) for value in values)
+
+    needed = graph.upto(*graph.output_values).order()
+    return all(
+        node.operator
+        and (
+            node.operator.gradient_rule
+            or not (carries_floats(node.output_values) and carries_floats(node.input_values))
+        )
+        for node in needed
+    )
+
+
+def signatures(graph: Graph, fixed: bool) -> list[Signature]:
+    """The graph's own input types and, unless they are `fixed`, any smaller sizes that it also takes."""
+    if untyped := [value.name for value in graph.inputs if value.type is None]:
+        raise DefinitionError(
+            f"{graph.name}: the input {untyped[0]!r} has no type; describe the inputs, or pass arrays"
+        )
+    graph.validate()
+    known = {size for value in graph.inputs for size in value.shape if size is not None}
+    free = {size for size in known if size > 1 and not fixed and _takes_other(graph, size)}
+    described = [_describe(value) for value in graph.inputs]
+    used = {str(dim) for array in described for dim in (*array.dims, array.below, array.total)}
+    exact = {name: int(name[1:]) for name in used if name[0] == "n" and name[1:].isdecimal()}
+    smaller = {name: range(1, size + 1) if size in free else size for name, size in exact.items()}
+    return [Signature(described, sizes=sizes) for sizes in ([smaller, exact] if free else [exact])]
+
+
+def _takes_other(graph: Graph, size: int) -> bool:
+    try:
+        for other in (1, size + 1):
+            graph.retyped(
+                [TensorType(v.dtype, [other if each == size else each for each in v.shape]) for v in graph.inputs]
+            )
+    except OplabError:
+        return False
+    return True
+
+
+def _describe(value: Value) -> Array:
+    """Equal sizes get one name, and so do unknown sizes on the same axis."""
+    dims = " ".join(f"any{axis}" if size is None else f"n{size}" for axis, size in enumerate(value.shape))
+    if is_float(value.dtype):
+        return floats(dims, dtype=value.dtype, low=-RANGE, high=RANGE)
+    for node in value.consumers:
+        operator, operands, attrs = node.bound()
+        position = next(p for p, operand in enumerate(operands) if value in leaves(operand))
+        role = array_of(operator.signatures[0].arguments[position])
+        if role and (role.below or role.total):
+            extents = sorted({size for operand in leaves(operands) for size in operand.shape if size}, reverse=True)
+            for extent in extents:
+                if _accepts(node.bound(), value, extent, bool(role.total)):
+                    if role.total:
+                        return lengths(dims, total=f"n{extent}", dtype=value.dtype)
+                    return indices(dims, below=f"n{extent}", dtype=value.dtype, order=role.order)
+    return arrays(dims, dtype=value.dtype)
+
+
+def _accepts(call: Any, value: Value, extent: int, as_lengths: bool) -> bool:
+    """Whether the node takes indices up to this extent, or lengths that add up to it."""
+    operator, operands, attrs = call
+    probes = []
+    for operand in leaves(operands):
+        probe = np.zeros([size or 1 for size in operand.shape], operand.dtype) if operand.data is None else operand.data
+        if operand is value and probe.size:
+            probe[...] = extent // probe.size if as_lengths else extent - 1
+            probe.flat[0] += extent % probe.size if as_lengths else 0
+        probes.append(probe)
+    try:
+        operator.prepare(with_leaves(operands, probes), attrs)
+    except InputError:
+        return False
+    return True

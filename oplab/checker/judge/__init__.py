@@ -1,0 +1,1 @@
+"""Decides whether a result is wrong, or only rounded."""

@@ -1,0 +1,194 @@
+"""Slopes of `<upstream, output>` along a direction, by finite differences, with honest error bars.
+
+All float inputs are treated as one flat vector, so that a direction can move entries of several arguments at once.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from oplab.checker.example import Example
+from oplab.checker.judge.oracle import Arrays, Oracle, limits_of
+from oplab.types import is_float
+
+_FINE_STEP = 2.0**-24
+_FINEST_STEP = 2.0**-42
+_COARSEST_STEP = 0.25
+
+
+def flatten(arrays: Sequence[np.ndarray], dtype: Any = None) -> np.ndarray:
+    if len(arrays) == 1:
+        return np.asarray(arrays[0], dtype).reshape(-1)
+    return np.concatenate([np.asarray(array, dtype or np.float64).reshape(-1) for array in arrays] or [np.zeros(0)])
+
+
+def norm(vector: np.ndarray) -> float:
+    """The 2-norm, without overflow."""
+    largest = max(float(vector.max(initial=0)), -float(vector.min(initial=0)))
+    if not 0 < largest < math.inf:
+        return largest
+    return largest * float(np.linalg.norm(vector / largest))
+
+
+def dot(first: np.ndarray, second: np.ndarray) -> float:
+    return float(np.einsum("i,i", first, second, dtype=np.float64, casting="unsafe"))
+
+
+@dataclass(frozen=True)
+class Direction:
+    """Moves the flat `entries` by `amounts`, which are of the entries' own size."""
+
+    entries: slice | np.ndarray
+    amounts: np.ndarray
+
+    def along(self, gradient: np.ndarray) -> float:
+        return dot(gradient[self.entries], self.amounts)
+
+    @property
+    def first(self) -> int:
+        return int(self.entries.start if isinstance(self.entries, slice) else self.entries[0])
+
+
+class FlatInputs:
+    """The float inputs of an example, end to end."""
+
+    def __init__(self, example: Example) -> None:
+        self.example = example
+        self.spans: dict[int, slice] = {}
+        start = 0
+        for position in example.float_positions:
+            self.spans[position] = slice(start, start := start + example.arrays[position].size)
+        floats = [example.arrays[position] for position in self.spans]
+        self.dtype = np.dtype(np.float64 if any(array.dtype == np.float64 for array in floats) else np.float32)
+        self.values = flatten(floats, self.dtype)
+        self.sizes = flatten([self._own_sizes(position) for position in self.spans], self.dtype)
+        """A power of two near each entry's magnitude, so that steps are exact; 0 where it is not finite."""
+
+    def _own_sizes(self, position: int) -> np.ndarray:
+        sizes = abs(self.values[self.spans[position]])
+        finite = np.isfinite(sizes)
+        if not sizes.all():
+            # Zero has no size of its own, so it borrows that of its neighbours.
+            others, role = sizes[finite & (sizes > 0)], self.example.roles[position]
+            usual = np.median(others) if others.size else 1 if role.guessed else max(abs(role.low), abs(role.high))
+            sizes[sizes == 0] = min(usual, 1)
+        np.maximum(sizes, limits_of(self.example.arrays[position].dtype)[0], out=sizes)
+        return np.ldexp(finite.astype(self.dtype), np.frexp(sizes)[1] - 1)
+
+    def locate(self, entry: int) -> tuple[int, int]:
+        """Which array a flat entry belongs to, and where in it."""
+        return next((position, entry - span.start) for position, span in self.spans.items() if entry < span.stop)
+
+    def arrays(self, flat: np.ndarray) -> Arrays:
+        arrays = enumerate(self.example.arrays)
+        return [flat[self.spans[p]].reshape(array.shape) if p in self.spans else array for p, array in arrays]
+
+    def moved(self, direction: Direction, step: float, start: np.ndarray | None = None) -> Arrays:
+        flat = np.array(self.values if start is None else start, np.float64)
+        flat[direction.entries] += direction.amounts * self.dtype.type(step)
+        return self.arrays(flat)
+
+    def coordinate(self, entry: int) -> Direction:
+        return Direction(slice(entry, entry + 1), self.sizes[entry : entry + 1])
+
+
+@dataclass(frozen=True)
+class Slope:
+    value: float
+    doubt: float
+    """How far the true slope, or a valid subgradient, may lie from `value`."""
+    kink: float = 0.0
+    """The share of `doubt` that comes from the left and right slopes differing."""
+
+
+class Differences:
+    def __init__(self, oracle: Oracle, flat: FlatInputs, upstream: Sequence[np.ndarray | None], epsilon: float) -> None:
+        self.oracle, self.flat, self.epsilon = oracle, flat, epsilon
+        self.outputs = [p for p, value in enumerate(oracle.value) if is_float(value.dtype) and upstream[p] is not None]
+        self.weights = flatten([upstream[p] for p in self.outputs], flat.dtype)  # type: ignore[misc]
+        self.base = self.joined(oracle.value)
+        self.is_fine = oracle.epsilon < epsilon * 1e-6
+        """Whether the oracle can step well inside one ulp of the kernel."""
+
+    def joined(self, outputs: Sequence[np.ndarray]) -> np.ndarray:
+        joined = flatten([outputs[p] for p in self.outputs])
+        return joined if joined.itemsize > 2 else joined.astype(np.float32)
+
+    def change(self, arrays: Arrays, rows: Any = slice(None)) -> np.ndarray | None:
+        outputs = self.oracle(arrays)
+        return None if outputs is None else self.joined(outputs)[rows] - self.base[rows]
+
+    def quotients(
+        self, direction: Direction, step: float, rows: Any = slice(None)
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        """For each output: the central quotient, and the right quotient less the left."""
+        sides = []
+        for signed in (step, -step):
+            change = self.change(self.flat.moved(direction, signed), rows)
+            if change is None:
+                return None
+            change /= signed
+            sides.append(change if change.size < 1 << 16 else change.astype(self.flat.dtype, copy=False))
+            del change
+        right, left = sides
+        right -= left
+        left += right / 2
+        return left, right
+
+    def estimate(self, direction: Direction) -> Slope | None:
+        """A quick slope. Its doubt is what is likely, not what is possible: enough to suspect, not to accuse."""
+        step = _FINE_STEP if self.is_fine else 2.0 ** round(0.4 * math.log2(self.oracle.epsilon))
+        if (fine := self.quotients(direction, step)) is None:
+            return None
+        central, gap = fine
+        noise = (
+            norm(self.weights * np.where(central != 0, self.base, 0).astype(central.dtype)) * self.oracle.epsilon / step
+        )
+        if not self.is_fine:
+            if (coarse := self.quotients(direction, 4 * step)) is None:
+                return None
+            truncation = central - coarse[0]
+            central += truncation / 15
+            gap = (4 * gap - coarse[1]) / 3
+            noise += norm(self.weights * truncation) / 4
+        gap *= self.weights
+        kink = min(float(abs(gap).sum(dtype=np.float64)), 3 * norm(gap)) / 2
+        slope = Slope(dot(self.weights, central), 3 * noise + kink, kink)
+        return slope if math.isfinite(slope.value + slope.doubt) else None
+
+    def bound(self, direction: Direction, rows: np.ndarray, noise: np.ndarray) -> tuple[Slope, np.ndarray] | None:
+        """A slope to accuse by, and each output's own. `noise` is the oracle's rounding in those `rows`.
+
+        Steps grow while rounding dominates, and no further: a coarser step could jump a whole wave and look calm.
+        """
+        step = _FINEST_STEP if self.is_fine else 4 * self.oracle.epsilon
+        if (finer := self.quotients(direction, step, rows)) is None:
+            return None
+        central, kinks, widths = np.zeros(rows.size), np.zeros(rows.size), np.full(rows.size, np.inf)
+        walking = np.ones(rows.size, bool)
+        while (
+            walking.any()
+            and (step := step * 4) <= _COARSEST_STEP
+            and (coarser := self.quotients(direction, step, rows))
+        ):
+            truncation, kink = abs(coarser[0] - finer[0]), abs(4 * finer[1] - coarser[1]) / 3
+            width = 2 * truncation + kink / 2 + noise / step
+            better = walking & (width < widths)
+            central[better], kinks[better], widths[better] = coarser[0][better], kink[better] / 2, width[better]
+            walking &= truncation + kink <= 8 * noise / step
+            finer = coarser
+            if self.is_fine and step >= _FINE_STEP:
+                break
+        weights = self.weights[rows]
+        slope = Slope(dot(weights, central), dot(abs(weights), widths), dot(abs(weights), kinks))
+        return (slope, central) if math.isfinite(slope.value + slope.doubt) else None
+
+    def at(self, start: np.ndarray, direction: Direction, step: float = 2.0**-38) -> float:
+        """The slope at another point, for a fine oracle; NaN if it has none."""
+        right, left = (self.change(self.flat.moved(direction, signed, start)) for signed in (step, -step))
+        return math.nan if right is None or left is None else dot(self.weights, right - left) / (2 * step)

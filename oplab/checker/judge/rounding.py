@@ -1,0 +1,160 @@
+"""How large an error rounding can explain, element by element. `docs/verdicts.md` gives the reasons.
+
+The unit is what moving every input by an ulp does to an output, plus an ulp of the output's scale. So a badly
+conditioned input excuses an error, and an unstable formula on a benign input does not.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from oplab.checker.generate.patterns import ordinary
+from oplab.checker.judge.oracle import Arrays, Oracle, magnitude
+from oplab.types import is_float
+
+NEAR_ULPS = 16
+"""A kernel's own rounding may carry an input this far, and so across a jump or a pole."""
+LARGE = 1 << 17
+_SINGLE = float(np.finfo(np.float32).eps)
+
+
+def ulps_allowed(epsilon: float, terms: Any = 1) -> Any:
+    """How many units a sound kernel may be off, where `terms` values feed an element."""
+    # Errors grow as the root of the count, but adding equal terms one by one rounds the same way each time.
+    summed = np.maximum(16 * np.sqrt(terms), terms / 4)
+    # 16-bit kernels are expected to accumulate in float32.
+    return summed if epsilon <= _SINGLE else 8 + summed * _SINGLE / epsilon
+
+
+def distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """`|first - second|` in float64: 0 where both are the same inf or NaN, and inf where only one is."""
+    if not is_float(first.dtype) and not is_float(second.dtype):
+        return np.where(first == second, 0.0, np.inf)
+    gap = np.asarray(np.subtract(first, second, dtype=np.float64))
+    np.abs(gap, out=gap)
+    if np.isnan(gap.max(initial=0)):
+        same = (first == second) | (np.isnan(first) & np.isnan(second))
+        np.copyto(gap, np.where(same, 0.0, np.inf), where=np.isnan(gap))
+    return gap
+
+
+class Rounding:
+    """Starts as a cheap lower bound. Each further measurement can only raise it."""
+
+    def __init__(
+        self, oracle: Oracle, epsilon: float, rng: np.random.Generator, watched: Callable[[Any], Any] | None = None
+    ) -> None:
+        """`watched` picks the elements of interest from a list of outputs, where that is not all of them."""
+        self.oracle, self.example, self.epsilon, self.rng = oracle, oracle.example, epsilon, rng
+        self.watched = watched or (lambda outputs: outputs)
+        self.values: list[np.ndarray] = self.watched(oracle.value)
+        self.scales = [magnitude(value) for value in oracle.value]
+        self.sensitivities: list[Any] = [0.0] * len(self.values)
+        """Infinite where a near move makes an integer change, or a float stop or start being finite."""
+        self.terms: list[Any] = [1] * len(self.values)
+
+    def unit(self, output: int) -> Any:
+        return self.sensitivities[output] + self.epsilon * self.scales[output]
+
+    def tolerance(self, output: int) -> Any:
+        return ulps_allowed(self.epsilon, self.terms[output]) * self.unit(output)
+
+    def measurements(self, rounds: int = 3) -> Iterator[None]:
+        """Pauses after each, from the cheapest on. Later rounds make it unlikely that the random moves all miss."""
+        yield
+        if not self.example.float_positions:
+            yield self.count_terms()
+            return
+        yield self.measure_ordinary_scale()
+        yield self.climb(1, NEAR_ULPS)
+        yield self.count_terms()
+        yield self.climb(4 * NEAR_ULPS)
+        for _ in range(1, rounds if self.example.size < LARGE else 1):
+            yield self.climb(1)
+
+    def measure(self) -> Rounding:
+        for _ in self.measurements(rounds=1):
+            pass
+        return self
+
+    def climb(self, first_ulps: float, last_ulps: float = np.inf) -> None:
+        """One ulp alone is not enough: an output may be flat at the example and steep close by."""
+        ulps = first_ulps
+        while ulps <= last_ulps and ulps * self.epsilon <= 2:
+            for outputs in self.moved_by(ulps * self.epsilon):
+                for position, (moved, value) in enumerate(zip(outputs, self.values, strict=True)):
+                    change = distance(moved, value)
+                    if ulps > NEAR_ULPS:
+                        change = np.minimum(change, self.scales[position], out=change)
+                    change /= ulps
+                    self.sensitivities[position] = np.maximum(change, self.sensitivities[position], out=change)
+            ulps *= 4
+
+    def moved_by(self, relative: float) -> Iterator[list[np.ndarray]]:
+        """The outputs with every float moved by up to this share of itself, one way and then the other."""
+        shares = {p: self._shares(self.example.arrays[p].shape) for p in self.example.float_positions}
+        for step in (relative, -relative):
+            outputs = self.oracle(self._replaced(lambda p, step=step: self._moved(p, shares[p], step)))  # type: ignore[misc]
+            if outputs is not None:
+                outputs = self.watched(outputs)
+                yield outputs
+
+    def _shares(self, shape: tuple[int, ...]) -> np.ndarray:
+        shares = self.rng.random(shape, np.float32) - np.float32(0.5)
+        return np.asarray(shares + np.copysign(np.float32(0.5), shares))
+
+    def _moved(self, position: int, shares: np.ndarray, step: float) -> np.ndarray:
+        array = self.example.arrays[position]
+        moved = np.asarray(np.multiply(shares, step, dtype=np.float64))
+        moved += 1
+        moved *= array
+        finite = np.isfinite(array)
+        np.clip(moved, *self.example.roles[position].reach, out=moved, where=finite)
+        np.copyto(moved, array, where=~finite, casting="unsafe")
+        return moved
+
+    def _replaced(self, make: Callable[[int], np.ndarray]) -> Arrays:
+        return [make(p) if is_float(array.dtype) else array for p, array in enumerate(self.example.arrays)]
+
+    def _ordinary(self, position: int) -> np.ndarray:
+        return ordinary(self.rng, self.example.arrays[position].shape, self.example.roles[position])
+
+    def measure_ordinary_scale(self) -> None:
+        """An output that happens to be small here was still computed from numbers of its usual size."""
+        for _ in range(4 if self.example.size < 16 else 1):
+            for position, output in enumerate(self.oracle(self._replaced(self._ordinary)) or ()):
+                self.scales[position] = max(self.scales[position], magnitude(output))
+
+    def count_terms(self) -> None:
+        """An element that many values feed changes whichever half of the inputs is moved."""
+        arrays = self.example.arrays
+        longest = max((size for array in arrays for size in array.shape), default=1)
+        if longest <= 1 or not any(is_float(value.dtype) for value in self.values):
+            return
+        few: list[Any] = [False] * len(self.values)
+        if self.example.float_positions and self.example.size < LARGE:
+            few = self._fed_by_few() or few
+        largest = max(array.size for array in arrays)
+        counts = [max(longest, largest // max(value.size, 1)) for value in self.oracle.value]
+        self.terms = [np.where(mask, 1, count) for mask, count in zip(few, counts, strict=True)]
+
+    def _fed_by_few(self) -> list[Any] | None:
+        point = self._replaced(self._ordinary)
+        nudged = self._replaced(lambda p: point[p] * (1 + self._shares(point[p].shape) * max(1 / 64, 8 * self.epsilon)))
+
+        def halfway(position: int) -> np.ndarray:
+            return np.where(self.rng.random(point[position].shape) < 0.5, point[position], nudged[position])
+
+        results = [
+            self.oracle([each.copy() for each in arrays])
+            for arrays in (point, nudged, *(self._replaced(halfway) for _ in range(3)))
+        ]
+        if any(result is None for result in results):
+            return None
+        return [
+            (base != whole) & np.any([half == base for half in halves], axis=0)
+            for base, whole, *halves in zip(*map(self.watched, results), strict=True)
+        ]

@@ -1,0 +1,1 @@
+"""Findings as text, as code and as files."""

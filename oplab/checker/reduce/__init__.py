@@ -1,0 +1,1 @@
+"""Makes a failure small, and finds the conditions that it needs."""

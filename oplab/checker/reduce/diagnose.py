@@ -1,0 +1,102 @@
+"""For a wrong gradient: measures the other entries too, and names the pattern of the error where there is one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from oplab.checker.arrangement import arrange_like
+from oplab.checker.example import Example
+from oplab.checker.failure import Failure, Fault
+from oplab.checker.generate.patterns import ordinary
+from oplab.checker.judge.accusation import Claim
+from oplab.checker.trial import Bench, claim_at
+from oplab.types import is_float
+
+MEASURED_ENTRIES = 256
+_ALIKE = 2e-3
+
+Measured = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""The claimed gradient, the measured one, and where they clearly differ."""
+
+
+def _measure(claim: Claim, position: int) -> Measured:
+    span, got = claim.flat.spans[position], claim.gradients[position]
+    assert got is not None
+    expected, doubt = np.full(got.size, np.nan), np.zeros(got.size)
+    for offset, entry in enumerate(range(span.start, span.stop)):
+        direction = claim.flat.coordinate(entry)
+        if claim.judged[entry] and (slope := claim.estimate(direction)):
+            expected[offset], doubt[offset] = slope.value / direction.amounts[0], slope.doubt / direction.amounts[0]
+    rounding = 256 * claim.epsilon * np.nanmax(abs(expected), initial=0)
+    wrong = np.isfinite(expected) & ~(abs(got.reshape(-1) - expected) <= 4 * doubt + rounding)
+    return got.astype(np.float64), expected.reshape(got.shape), wrong.reshape(got.shape)
+
+
+def _measured_at(bench: Bench, example: Example, position: int) -> Measured | None:
+    if example.arrays[position].size > MEASURED_ENTRIES:
+        return None
+    try:
+        claim = claim_at(bench, example)
+    except Fault:
+        return None
+    return _measure(claim, position) if claim and claim.gradients[position] is not None else None
+
+
+def with_every_slope(bench: Bench, failure: Failure) -> Failure:
+    """The search stops at one wrong entry; a small example can afford them all."""
+    if failure.position is None or failure.wrong is None or failure.expected is None:
+        return failure
+    if (measured := _measured_at(bench, failure.example, failure.position)) is None:
+        return failure
+    expected = np.where(np.isnan(failure.expected), measured[1], failure.expected)
+    return replace(failure, expected=expected, wrong=np.asarray(failure.wrong | measured[2]))
+
+
+def _varied(example: Example, rng: np.random.Generator) -> Example:
+    """The same shapes and signs with other magnitudes: a pattern has to hold for more than one example."""
+    arrays = []
+    for array, role in zip(example.arrays, example.roles, strict=True):
+        if is_float(array.dtype):
+            scaled = np.clip(array * rng.uniform(0.8, 1.25, array.shape), *role.reach)
+            array = arrange_like(np.where(array == 0, ordinary(rng, array.shape, role), scaled), array)
+        arrays.append(array)
+    upstream = [None if g is None else arrange_like(rng.uniform(0.5, 2, g.shape), g) for g in example.upstream or ()]
+    return example.changed(arrays=arrays, upstream=tuple(upstream))
+
+
+def error_pattern(bench: Bench, steps: Sequence[Failure]) -> str:
+    failure = steps[-1]
+    if failure.position is None or failure.got is None or failure.wrong is None:
+        return ""
+    if failure.kind == "nonfinite":
+        return f"it is {'NaN' if np.isnan(failure.got[failure.index]) else 'infinite'} where the function is calm"
+    rng = np.random.default_rng(0)
+    examples = [_varied(failure.example, rng) for _ in range(3)]
+    measured = [each for each in (_measured_at(bench, example, failure.position) for example in examples) if each]
+    if len(measured) < len(examples) or not all(wrong.any() for _, _, wrong in measured):
+        return ""
+    got, expected = (np.concatenate([each[column][each[2]] for each in measured]) for column in (0, 1))
+    ratios = got / expected
+    if not got.any():
+        return "it is zero where it should not be: a term or a write is missing"
+    if not expected.any():
+        return "it is not zero where the function is flat: a mask is missing"
+    if np.isfinite(ratios).all() and np.ptp(ratios) <= min(_ALIKE * abs(ratios[0]), abs(ratios[0] - 1) / 4):
+        factor = float(np.median(ratios))
+        return "its sign is flipped" if abs(factor + 1) < _ALIKE else f"it is off by a constant factor of {factor:.4g}"
+    for words, rearranged in (("the transpose", _transposed), ("the reverse", np.flip)):
+        if all(np.allclose(claimed, rearranged(slopes), rtol=1e-2, atol=0) for claimed, slopes, _ in measured):
+            return f"it is {words} of the right gradient"
+    return "it does not depend on the upstream gradient" if _ignores_upstream(bench, examples, failure.position) else ""
+
+
+def _transposed(slopes: np.ndarray) -> np.ndarray:
+    return np.swapaxes(slopes, -1, -2).reshape(slopes.shape) if slopes.ndim > 1 else slopes
+
+
+def _ignores_upstream(bench: Bench, examples: Sequence[Example], position: int) -> bool:
+    one, other = (_measured_at(bench, examples[0].changed(upstream=each.upstream), position) for each in examples[:2])
+    return one is not None and other is not None and np.array_equal(one[0], other[0])

@@ -1,0 +1,1 @@
+"""Runs the code under test, guarded."""
