@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from oplab.errors import OplabError
+from oplab.graph.analysis import ancestry
 from oplab.graph.nodes import Node, Value
 
 if TYPE_CHECKING:
@@ -16,7 +17,10 @@ if TYPE_CHECKING:
 Styles = Mapping[str, Mapping[str, str]]
 
 _LINE_LENGTH = 48
-_QUICK_LAYOUT_FROM = 150
+_MOST_READERS = 4
+"""An input or constant with more is drawn again beside each, since long edges are what makes layout slow."""
+_QUICK_LAYOUT_FROM = 400
+"""Ranks crossed, over all edges."""
 _QUICK_LAYOUT = {"nslimit": "1", "nslimit1": "1", "mclimit": "0.1", "splines": "line"}
 _FONT = {"fontname": "Helvetica,Arial,sans-serif", "fontsize": "11"}
 _LAY_OUT = """
@@ -29,7 +33,7 @@ def to_dot(graph: Graph, styles: Styles) -> str:
     """Elements have the ids `node-<i>`, `value-<i>` and `output-<i>`: positions in `graph.nodes` and its siblings."""
     nodes = graph.nodes
     ids: dict[Node | Value, str] = {node: f"node-{position}" for position, node in enumerate(nodes)}
-    layout = {"bgcolor": "transparent", "ranksep": "0.3"} | (_QUICK_LAYOUT if len(nodes) > _QUICK_LAYOUT_FROM else {})
+    layout = {"ranksep": "0.3"} | (_QUICK_LAYOUT if _edge_length(nodes) > _QUICK_LAYOUT_FROM else {})
     lines = [
         f"graph {_attributes(layout)}",
         f"node {_attributes(_FONT | {'shape': 'box', 'height': '0.3', 'style': 'filled', 'fillcolor': 'white'})}",
@@ -39,17 +43,24 @@ def to_dot(graph: Graph, styles: Styles) -> str:
     def box(id_: str, kind: str, label: list[str], style: Mapping[str, str]) -> None:
         lines.append(f'"{id_}" {_attributes({"id": id_, "class": kind, "label": _label(label), **style})}')
 
+    def source(value: Value, id_: str) -> None:
+        kind = "input" if value.is_input else "constant" if value.is_defined else "undefined"
+        text = str(value.data) if value.data is not None and not value.data.ndim else value.name
+        box(id_, kind, [text], {"shape": "ellipse"} | ({} if value.is_defined else {"style": "dashed"}))
+
     def edge(value: Value, to: str) -> None:
+        start = ids[value.producer or value]
+        if _is_repeated(value):
+            source(value, start := f"{start}-{to}")
         label = [value.name] if value.producer and value.name != value.producer.name else []
         label += [repr(value.type)] if value.type else []
-        lines.append(f'"{ids[value.producer or value]}" -> "{to}" {_attributes({"label": _label(label, " ")})}')
+        lines.append(f'"{start}" -> "{to}" {_attributes({"label": _label(label, " ")})}')
 
     for position, value in enumerate(graph.values):
         if value.producer is None:
             ids[value] = f"value-{position}"
-            kind = "input" if value.is_input else "constant" if value.is_defined else "undefined"
-            text = str(value.data) if value.data is not None and not value.data.ndim else value.name
-            box(ids[value], kind, [text], {"shape": "ellipse"} | ({} if value.is_defined else {"style": "dashed"}))
+            if not _is_repeated(value):
+                source(value, ids[value])
     for node in nodes:
         kind = "backward" if node.origin else "forward"
         style = {"style": "rounded,filled", "fillcolor": "#fdeed9" if node.origin else "#e3eefb"}
@@ -60,6 +71,20 @@ def to_dot(graph: Graph, styles: Styles) -> str:
         box(f"output-{position}", "output", [name], {"shape": "ellipse", "penwidth": "2"})
         edge(value, f"output-{position}")
     return "digraph oplab {\n" + "".join(f"  {line}\n" for line in lines) + "}\n"
+
+
+def _is_repeated(value: Value) -> bool:
+    return value.producer is None and len(value._uses) > _MOST_READERS
+
+
+def _edge_length(nodes: list[Node]) -> int:
+    rank: dict[Node | None, int] = {}
+    length = 0
+    for node in ancestry(nodes)[0]:
+        above = [rank.get(value.producer, 0) for value in node.input_values if not _is_repeated(value)]
+        rank[node] = 1 + max(above, default=0)
+        length += sum(rank[node] - each for each in above) or 1
+    return length
 
 
 def _node_label(node: Node) -> list[str]:

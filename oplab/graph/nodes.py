@@ -234,7 +234,8 @@ class Node:
         ]
 
     def __repr__(self) -> str:
-        arguments = [*map(_format_input, self._inputs), *self.shown_attrs()]
+        given = max((at + 1 for at, entry in enumerate(self._inputs) if entry is not None), default=0)
+        arguments = [*map(_format_input, self._inputs[:given]), *self.shown_attrs()]
         arguments += [f"device={self._device!r}"] if self._device else []
         return f"{', '.join(map(repr, self.output_values))} = {self._op}({', '.join(arguments)})"
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from types import EllipsisType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -91,8 +93,39 @@ class Tracer(Symbol, np.lib.mixins.NDArrayOperatorsMixin):
     def __float__(self) -> NoReturn:
         self._refuse("conversion to a float")
 
-    def __getitem__(self, index: Any) -> NoReturn:
-        self._refuse("indexing")
+    def __iter__(self) -> Iterator[Tracer]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, index: Any) -> Tracer:
+        """NumPy's basic indexing, or one array of row numbers."""
+        if isinstance(index, Tracer | np.ndarray) and index.dtype.kind in "iu":
+            return registry.lookup("gather")(self, index)
+        entries = list(index) if isinstance(index, tuple) else [index]
+        if any(
+            isinstance(e, bool) or not isinstance(e, int | np.integer | slice | EllipsisType | None) for e in entries
+        ):
+            self._refuse("indexing by a mask, a list or several arrays")
+        spare = self.ndim - sum(entry is not None and entry is not ... for entry in entries)
+        if spare < 0 or entries.count(...) > 1:
+            raise IndexError(f"{index!r} is too many indices for {self!r}")
+        result, axis = self, 0
+        for entry in entries:
+            if entry is None:
+                result = registry.lookup("expand_dims")(result, axis)
+            elif isinstance(entry, int | np.integer):
+                result = result._select(int(entry), axis)
+                continue
+            elif entry is not ... and entry != slice(None):
+                step = 1 if entry.step is None else entry.step
+                result = registry.lookup("slice")(result, entry.start, entry.stop, step, axis)
+            axis += spare if entry is ... else 1
+        return result
+
+    def _select(self, position: int, axis: int) -> Tracer:
+        size = self.shape[axis]
+        if size is not None and not -size <= position < size:
+            raise IndexError(f"index {position} is outside an axis of size {size} of {self!r}")
+        return registry.lookup("squeeze")(registry.lookup("slice")(self, position, position + 1 or None, 1, axis), axis)
 
     def __bool__(self) -> bool:
         return bool(self.recorder.data_of(self))

@@ -30,6 +30,14 @@ def test_names_stay_text_even_in_a_broken_graph():
     assert {*names, *(name + "!" for name in names), r"line\nbreak\x00"} <= set(texts(graph.to_svg()))
 
 
+def test_a_shared_weight_is_drawn_beside_each_reader():
+    graph = Graph()
+    x, weight = graph.input("x"), graph.input("weight")
+    for _ in range(50):
+        x = graph.add("relu", graph.add("linear", x, weight))
+    assert texts(graph.to_svg()).count("weight") == 50
+
+
 def test_a_slow_layout_is_given_up():
     with pytest.raises(TimeoutError, match="neighbourhood"):
         Graph().to_svg(seconds=0.001)

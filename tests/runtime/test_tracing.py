@@ -27,6 +27,8 @@ def accumulate(x):
         lambda x: np.maximum(x, np.float64(0)),
         lambda x: x.reshape(4).astype("int32") / len(x),
         lambda x: x.sum(0) + x.mean() * x.max(1, keepdims=True) - x.min(),
+        lambda x: x[-1, ::-1] + x[..., 0] * x[None, :, 1:, None],
+        lambda x: sum(row for row in x[np.int64([1, 1, 0])]),
         lambda x: x,
         lambda x: X,
         accumulate,
@@ -44,7 +46,7 @@ def test_traced_values_behave_as_arrays_do(f):
         (lambda x: np.add.reduce(x), r"numpy\.add cannot be traced"),
         (lambda x: np.add(X, x, out=X.copy()), "writing into an array"),
         (lambda x: np.asarray(x), "conversion to an array"),
-        (lambda x: x[0], "indexing"),
+        (lambda x: x[x > 0], "indexing by a mask"),
         (lambda x: ops.sum(x, axis=x), "axis is an attribute"),
         (lambda x: None, "returned no tensor"),
         (lambda x: {"y": x}, "a dict is not one"),
@@ -54,6 +56,12 @@ def test_traced_values_behave_as_arrays_do(f):
 def test_what_cannot_be_traced_is_refused(f, complaint):
     with pytest.raises(DefinitionError, match=complaint):
         oplab.trace(f, X)
+
+
+@pytest.mark.parametrize("index", [2, -3, (0, 0, 0), (..., ...)])
+def test_an_index_that_numpy_refuses_is_refused(index):
+    with pytest.raises(IndexError):
+        oplab.trace(lambda x: x[index], X)
 
 
 def test_a_traced_value_that_escapes_cannot_change_the_graph():
