@@ -10,12 +10,13 @@ from oplab_kernels import cpu
 
 from oplab import ops
 from oplab.errors import InputError
-from oplab.inputs import arrays, choice, floats
+from oplab.inputs import arrays, choice, floats, integers
 from oplab.operators import op
 from oplab.ops.elementwise import elementwise, operand, unbroadcast
 from oplab.ops.rules import (
     DATA,
     FLOATS,
+    INTEGERS,
     NUMBERS,
     Array,
     Gradients,
@@ -69,7 +70,7 @@ def _divide_gradient(grad: Tensor, out: Tensor, x: Tensor, y: Tensor) -> Gradien
     return scaled, negative(multiply(scaled, out))
 
 
-def _positive(low: float, high: float) -> Any:
+def _within(low: float, high: float) -> Any:
     return floats("...", dtype=FLOATS, low=low, high=high, broadcastable=True)
 
 
@@ -91,7 +92,7 @@ def _power_gradient(grad: Tensor, out: Tensor, x: Tensor, y: Tensor) -> Gradient
     return multiply(grad, multiply(y, power(x, lowered))), multiply(grad, multiply(out, logarithm))
 
 
-@elementwise(operand(NUMBERS), operand(NUMBERS), ufunc=np.power, gradient=_power_gradient)
+@elementwise(_within(0.01, 100), _within(-4, 4), ufunc=np.power, gradient=_power_gradient)
 def power(x: Array, y: Array) -> Array:
     """`x ** y`. An integer has no negative integer power.
 
@@ -99,6 +100,11 @@ def power(x: Array, y: Array) -> Array:
     array([4., 9.], dtype=float32)
     """
     return np.power(x, y)
+
+
+_WHOLE_EXPONENT = integers("...", dtype="int8", low=0, high=4, broadcastable=True)
+power.also(_within(-100, 100), _WHOLE_EXPONENT)
+power.also(integers("...", dtype=INTEGERS, low=-100, high=100), _WHOLE_EXPONENT)
 
 
 @power.validate

@@ -53,14 +53,13 @@ def elementwise(
 
 def _shape_rule(operator: Operator, ufunc: np.ufunc | None) -> Callable[..., TensorType]:
     signature = operator.signatures[0]
-    kinds = [sorted({kind_of(dtype) for dtype in description.dtypes}) for description in signature.arrays]
 
     def rule(*types: TensorType, **attrs: Any) -> TensorType:
-        for name, type_, accepted in zip(operator.input_names, types, kinds, strict=True):
-            # Beside a number, a mask counts as zeros and ones.
-            require_kind(
-                name, type_, *accepted, *["boolean"] * (ufunc is not None and accepted == ["float", "integer"])
-            )
+        for position, (name, type_) in enumerate(zip(operator.input_names, types, strict=True)):
+            kinds = sorted({kind_of(dtype) for each in operator.signatures for dtype in each.arrays[position].dtypes})
+            if ufunc and kinds == ["float", "integer"]:
+                kinds.append("boolean")  # Beside a number, a mask counts as zeros and ones.
+            require_kind(name, type_, *kinds)
         for name, value in attrs.items():
             if isinstance(operator.attributes[name], str):
                 one_of(name, value, signature.attrs[name].values)

@@ -147,7 +147,10 @@ def _(x: Array, like: Array, out: Array, axis: Axes, average: bool) -> None:
 
 @unreduce.gradient
 def _(grad: Tensor, out: Tensor, inputs: Any, axis: Axes, keepdims: bool, average: bool) -> Gradients:
-    return (mean if average else sum)(grad, axis, keepdims), None
+    if not average:
+        return sum(grad, axis, keepdims), None
+    has_elements = ops.greater(sum(ops.ones_like(grad), axis, keepdims), 0)
+    return ops.where(has_elements, mean(grad, axis, keepdims), 0), None
 
 
 @reduction(NUMBERS, nonfinite=True)

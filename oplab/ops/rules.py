@@ -28,7 +28,7 @@ _MAX_BYTES = 2**56
 
 def require_kind(name: str, x: TensorType, *kinds: str) -> None:
     if kind_of(x.dtype) not in kinds or not x.dtype.isnative:
-        raise DTypeError(f"{name} is {x.dtype}; pass a {' or '.join(kinds)} array, or cast this one")
+        raise DTypeError(f"{name} is {x.dtype}; pass an array of {' or '.join(kinds)} dtype")
 
 
 def require_float(name: str, x: TensorType) -> None:

@@ -5,6 +5,7 @@ import pytest
 
 import oplab
 from oplab import ops
+from oplab.nesting import leaves
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
@@ -162,3 +163,18 @@ def test_softmax_and_logsumexp_treat_infinities_alike():
     np.testing.assert_array_equal(ops.logsumexp(x, 1), torch.tensor(x).logsumexp(1).numpy())
     columns = np.tile(x.T, 4)
     np.testing.assert_array_equal(ops.softmax(columns, 0), torch.tensor(columns).softmax(0).numpy())
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_gradient_graph_needs_no_sizes(name):
+    mine, _, shapes = CASES[name]
+    rng = np.random.default_rng(0)
+    arrays = [np.asarray(rng.normal(0, 2, shape)) for shape in shapes]
+
+    def gradients(*xs):
+        output, pullback = oplab.vjp(mine, *xs)
+        return pullback(ops.cos(output))
+
+    graph = oplab.trace(gradients, *[oplab.TensorType("float64", [None] * len(shape)) for shape in shapes])
+    for traced, eager in zip(leaves(graph(*arrays)), gradients(*arrays), strict=True):
+        np.testing.assert_allclose(traced, eager, rtol=1e-12, strict=True)
