@@ -1,0 +1,84 @@
+"""What a notebook shows. Importing this loads no widget or plotting module; each view loads its own when it is used.
+
+No function here shares its name with a submodule, which would replace it on being imported.
+"""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from oplab.checker import Counterexample, Report
+from oplab.graph import Graph
+from oplab.operators import Operator
+from oplab.runtime import Workspace
+
+if TYPE_CHECKING:
+    from oplab.views.builder import OperatorBuilder
+    from oplab.views.explorer import Explorer
+    from oplab.views.gradient_view import GradientView
+    from oplab.views.graph import GraphView
+
+__all__ = ["explore", "gradients", "graph_view", "html_report", "operator_builder"]
+
+
+def explore(found: Report | Counterexample | str | os.PathLike[str], target: Any = None, **keywords: Any) -> Explorer:
+    """The counterexample explorer, on a failing report, a counterexample or a saved file.
+
+    A file holds no code. To run its examples again, pass the `target` and the `keywords` that `check` takes.
+    """
+    from oplab.views.explorer import Explorer
+
+    return Explorer(found, target, **keywords)
+
+
+def gradients(target: Any, inputs: Any = None, **keywords: Any) -> GradientView:
+    """Plots of a claimed gradient against the measured one.
+
+    Pass a failing report or a counterexample, or else a target with concrete inputs and the keywords of `check`.
+    """
+    from oplab.checker.study import study_gradient
+    from oplab.views.gradient_view import GradientView
+
+    return GradientView(study_gradient(target, inputs, **keywords))
+
+
+def html_report(reports: Iterable[Report | Counterexample], *, title: str = "oplab report") -> str:
+    """One self-contained HTML page, plots included. It needs no Jupyter, and the page runs no script."""
+    from oplab.views.page import page
+
+    return page(reports, title)
+
+
+def operator_builder(*arguments: Any, **options: Any) -> OperatorBuilder:
+    """Search the catalogue, try an operator, build a graph or start a new operator. See `OperatorBuilder`."""
+    from oplab.views.builder import OperatorBuilder
+
+    return OperatorBuilder(*arguments, **options)
+
+
+def graph_view(*arguments: Any, **options: Any) -> GraphView:
+    """Draw a graph and step through it. See `GraphView`."""
+    from oplab.views.graph import GraphView
+
+    return GraphView(*arguments, **options)
+
+
+_BUNDLES = (
+    (Report | Counterexample, "oplab.views.reports", "report_bundle"),
+    (Operator, "oplab.views.builder", "operator_bundle"),
+    (Graph, "oplab.views.graph", "graph_bundle"),
+    (Workspace, "oplab.views.graph", "workspace_bundle"),
+)
+
+
+def mimebundle(shown: Any, **options: Any) -> dict[str, Any]:
+    """The forms in which a notebook can show an object. IPython applies `include` and `exclude` itself."""
+    text = {"text/plain": repr(shown)}
+    if all(map(importlib.util.find_spec, ("ipywidgets", "anywidget"))):
+        for kind, module, function in _BUNDLES:
+            if isinstance(shown, kind):
+                return text | getattr(importlib.import_module(module), function)(shown)
+    return text

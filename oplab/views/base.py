@@ -1,0 +1,122 @@
+"""What every widget shares: the stylesheet, errors shown in place, the Python line for a click, and closing."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from importlib import resources
+from typing import Any
+
+import anywidget
+import ipywidgets as widgets
+import traitlets
+
+from oplab.views.markup import STYLESHEET, Html, code_block, error_html, join, tag
+
+WIDGET_MIME = "application/vnd.jupyter.widget-view+json"
+Event = dict[str, Any]
+"""An element's `data-*` attributes, with `x` and `y` (0 to 1) for a click, `value` for an input, or `down` and `right`."""
+
+
+class Surface(anywidget.AnyWidget):
+    """Shows markup. Clicking or changing an element with `data-act`, or an arrow key on one with `data-arrows`, is an event.
+
+    An element with `data-key` keeps the focus when the markup is replaced.
+    """
+
+    _esm = resources.files("oplab.views").joinpath("surface.js").read_text(encoding="utf-8")
+    _css = STYLESHEET
+    html = traitlets.Unicode().tag(sync=True)
+
+    def show(self, *children: Any) -> None:
+        self.html = str(join(*children))
+
+    def on_event(self, handle: Callable[[Event], Any]) -> None:
+        self.on_msg(lambda _widget, event, _buffers: handle(event))
+
+
+class Panel(widgets.VBox):
+    """The base of oplab's widgets. Give every callback to `button`, `watch` or `guarded`, so that its errors show."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.add_class("oplab-root").add_class("oplab-panel")
+        self.problem, self._line_view = Surface(), Surface()
+        self.python_line = ""
+        """Python that does what the last click did."""
+        self._depth = 0
+
+    def lay_out(self, *children: widgets.Widget) -> None:
+        """Sets the content. Errors and the Python line follow it, unless `self.problem` is placed among `children`."""
+        placed = any(self.problem in _family(child) for child in children)
+        self.children = (*children, *([] if placed else [self.problem]), self._line_view)
+
+    def guarded(self, action: Callable[..., Any]) -> Callable[..., None]:
+        """`action`, with an exception shown in the widget until the user's next action."""
+
+        @functools.wraps(action)
+        def run(*arguments: Any, **keywords: Any) -> None:
+            if not self._depth:
+                self.problem.show()
+            self._depth += 1
+            try:
+                action(*arguments, **keywords)
+            except (Exception, KeyboardInterrupt) as error:
+                self.problem.show(error_html(error))
+            finally:
+                self._depth -= 1
+
+        return run
+
+    def button(
+        self, label: str, action: Callable[[], Any], *, icon: str = "", tooltip: str = "", primary: bool = False
+    ) -> widgets.Button:
+        button = widgets.Button(description=label, icon=icon, tooltip=tooltip or label, layout={"width": "auto"})
+        button.on_click(self.guarded(lambda _button: action()))
+        return button.add_class("oplab-primary") if primary else button
+
+    def watch(self, control: widgets.Widget, action: Callable[[Any], Any], trait: str = "value") -> None:
+        """Calls `action` with each new value."""
+        control.observe(self.guarded(lambda change: action(change["new"])), trait)
+
+    def show_line(self, code: str) -> None:
+        self.python_line = code
+        self._line_view.show(code and tag("div.line", tag("span.faint", "In Python"), code_block(code)))
+
+    def close(self) -> None:
+        """Closes the widgets inside too, which would otherwise keep their pictures for the life of the kernel."""
+        children = self.children if self.comm is not None else ()
+        super().close()
+        for child in children:
+            discard(child)
+
+
+def row(*children: widgets.Widget) -> widgets.HBox:
+    """Controls side by side, wrapping when the notebook is narrow."""
+    return widgets.HBox(children).add_class("oplab-row")
+
+
+def set_visible(widget: widgets.Widget, visible: bool) -> None:
+    widget.layout.display = None if visible else "none"
+
+
+def _family(widget: widgets.Widget) -> Iterator[widgets.Widget]:
+    yield widget
+    for child in getattr(widget, "children", ()):
+        yield from _family(child)
+
+
+def discard(widget: widgets.Widget) -> None:
+    """Closes a widget, all that it holds, and their layouts and styles, each of which is a widget too."""
+    for member in list(_family(widget)):
+        if isinstance(member, Surface):
+            member.show()
+        for each in (member, getattr(member, "layout", None), getattr(member, "style", None)):
+            if isinstance(each, widgets.Widget):
+                each.close()
+
+
+def bundle(widget: widgets.Widget, fallback: Html) -> dict[str, Any]:
+    """A live notebook shows the widget; GitHub and nbviewer show `fallback`. Make that with `markup.standalone`."""
+    view = {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}
+    return {WIDGET_MIME: view, "text/html": str(fallback)}

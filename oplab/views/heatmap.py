@@ -1,0 +1,56 @@
+"""A matrix as a small picture. Each pixel stands for a block of elements, and shows the most telling of them."""
+
+from __future__ import annotations
+
+import base64
+import io
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image, ImageColor
+
+from oplab.views.markup import PALETTE
+
+MOST_PIXELS = (96, 192)
+RAMP = ("#0b2545", "#1c6ba0", "#6db4dd", "#e3f1fa")
+"""From least to greatest. All blue, so that what is marked stands out."""
+MARKS = {"wrong": PALETTE["wrong"], "inf": "#f0e442", "nan": PALETTE["accent"]}
+
+
+@dataclass(frozen=True)
+class Heatmap:
+    url: str
+    low: float
+    high: float
+    """The least and the greatest finite value; NaN if there is none."""
+    marks: tuple[str, ...]
+    """Which of `MARKS` the picture has."""
+
+
+def _pooled(matrix: np.ndarray, reduction: np.ufunc) -> np.ndarray:
+    for axis in (1, 0):
+        size, pixels = matrix.shape[axis], MOST_PIXELS[axis]
+        if size > pixels:
+            matrix = reduction.reduceat(matrix, np.arange(pixels) * size // pixels, axis)
+    return matrix
+
+
+def heatmap(matrix: np.ndarray, wrong: np.ndarray | None = None) -> Heatmap:
+    """A block shows its value of largest magnitude, or a mark if any of it is wrong, infinite or NaN."""
+    values = matrix if matrix.dtype in (np.float32, np.float64) else matrix.astype(np.float64)
+    masks = {} if wrong is None else {"wrong": wrong}
+    if not (finite := np.isfinite(values)).all():
+        masks |= {"inf": np.isinf(values), "nan": np.isnan(values)}
+        values = np.where(finite, values, np.nan)
+    least, most = (_pooled(values, each).astype(np.float64) for each in (np.fmin, np.fmax))
+    low, high = float(np.fmin.reduce(least, None)), float(np.fmax.reduce(most, None))
+    # Halved, so that the span of the largest floats does not overflow.
+    shades = (np.where(most >= -least, most, least) / 2 - low / 2) / (high / 2 - low / 2 or 1) + (high == low) / 2
+    stops, colours = np.linspace(0, 1, len(RAMP)), np.array([ImageColor.getrgb(each) for each in RAMP])
+    pixels = np.stack([np.interp(np.nan_to_num(shades), stops, channel) for channel in colours.T], -1).astype(np.uint8)
+    marks = {name: _pooled(mask, np.logical_or) for name, mask in masks.items() if mask.any()}
+    for name, marked in marks.items():
+        pixels[marked] = ImageColor.getrgb(MARKS[name])
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "png", compress_level=1)
+    return Heatmap(f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}", low, high, tuple(marks))

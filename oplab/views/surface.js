@@ -1,0 +1,51 @@
+// Shows HTML made in Python, and reports what the user does to any element that has a data-act attribute.
+const ARROWS = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] };
+
+async function copy(button) {
+  const code = button.parentElement.querySelector("pre");
+  try {
+    await navigator.clipboard.writeText(code.textContent);
+    button.textContent = "Copied";
+  } catch {
+    // The clipboard is closed to pages served over plain HTTP from another machine.
+    getSelection().selectAllChildren(code);
+    button.textContent = "Selected: press Ctrl+C";
+  }
+}
+
+function render({ model, el }) {
+  el.classList.add("oplab-root", "oplab-surface");
+  // Keeps the notebook's own shortcuts, such as the arrows, away from what has the focus here.
+  el.dataset.lmSuppressShortcuts = "true";
+
+  const draw = () => {
+    const key = el.contains(document.activeElement) && document.activeElement.dataset.key;
+    el.innerHTML = model.get("html");
+    if (key) el.querySelector(`[data-key="${CSS.escape(key)}"]`)?.focus({ preventScroll: true });
+  };
+  draw();
+  model.on("change:html", draw);
+
+  el.addEventListener("click", (event) => {
+    if (event.target.matches("[data-copy]")) return copy(event.target);
+    const target = event.target.closest("[data-act]");
+    if (!target || event.target.matches("input")) return;
+    const box = target.getBoundingClientRect();
+    const x = (event.clientX - box.left) / box.width;
+    const y = (event.clientY - box.top) / box.height;
+    model.send({ ...target.dataset, x, y });
+  });
+  el.addEventListener("change", ({ target }) => {
+    if (target.dataset.act) model.send({ ...target.dataset, value: target.value });
+  });
+  el.addEventListener("keydown", (event) => {
+    const { dataset } = event.target;
+    if (!dataset.arrows || !(event.key in ARROWS)) return;
+    event.preventDefault();
+    event.stopPropagation();
+    const [down, right] = ARROWS[event.key];
+    model.send({ ...dataset, act: dataset.arrows, down, right });
+  });
+}
+
+export default { render };
