@@ -175,7 +175,7 @@ class JupyterLab:
         """`"light"` or `"dark"`."""
         name = f"JupyterLab {theme.title()}"
         self._command("apputils:change-theme", theme=name)
-        self.page.locator(f"body[data-jp-theme-name='{name}']").wait_for()
+        self.page.locator(f"body[data-jp-theme-name='{name}']").wait_for(state="attached")
         self.page.locator("#jupyterlab-splash").wait_for(state="detached")
 
     def screenshot(self, locator, path=None):
