@@ -1,0 +1,281 @@
+import copy
+import pickle
+
+import cloudpickle
+import numpy as np
+import pytest
+
+import oplab
+from oplab import floats, ops
+from oplab.adapters import from_torch
+from oplab.checker.arrangement import arrange
+from oplab.checker.failure import NotTried
+from oplab.layout import Layout
+from oplab.nesting import map_leaves
+
+torch = pytest.importorskip("torch", reason="needs the torch extra")
+F = torch.nn.functional
+
+
+def check(target, inputs=None, **keywords):
+    return oplab.check(target, inputs, **{"seed": 0, "examples": 25, **keywords})
+
+
+def doubling(backward, forward=lambda x: 2 * x):
+    class Double(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return forward(x)
+
+        @staticmethod
+        def backward(ctx, grad):
+            return backward(grad, *ctx.saved_tensors)
+
+    return Double
+
+
+@pytest.fixture(params=["shared", "copied"])
+def memory(request, monkeypatch):
+    """Also takes the path of a device with memory of its own."""
+    monkeypatch.setattr("oplab.adapters.torch_tensors.Loan._shares_memory", lambda _: request.param == "shared")
+
+
+@pytest.mark.usefixtures("memory")
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("layout", ["C", "F", "transposed", "strided", "offset", "broadcast"])
+def test_inputs_and_upstream_gradients_arrive_as_generated(layout, dtype):
+    x, seen = arrange(np.arange(24).reshape(2, 3, 4).astype(dtype), layout), []
+
+    def note(tensor, *_):
+        place = Layout(tensor.stride(), tensor.data_ptr() % 16 // tensor.itemsize)
+        seen.append((tensor.dtype, place, tensor.tolist()))
+        return 2 * tensor
+
+    (gradient,) = from_torch(doubling(note, note)).backward(x, None, (x,))
+    assert seen == [(getattr(torch, dtype), Layout.of(x), x.tolist())] * 2
+    assert gradient.dtype == dtype
+    assert gradient.tolist() == (2 * x).tolist()
+
+
+def test_arrays_that_a_tensor_cannot_view_are_copied():
+    unaligned = np.ndarray(2, "float32", np.zeros(9, np.uint8), 1)
+    unaligned[...] = 1
+    field = np.ones(2, [("value", "float32"), ("flag", "int8")])["value"]
+    for x in (np.broadcast_to(np.float32(1), 2), unaligned, field):
+        assert from_torch(torch.neg)(x).tolist() == [-1, -1]
+
+
+def test_what_pytorch_cannot_express_is_not_tried():
+    with pytest.raises(NotTried, match="negative strides"):
+        from_torch(torch.neg)(np.ones(3)[::-1])
+    with pytest.raises(NotTried, match="no dtype"):
+        from_torch(torch.neg)(np.array([b"a"]))
+    with pytest.raises(NotTried, match="not implemented for 'Half'"):
+        from_torch(torch.linalg.det)(np.eye(2, dtype="float16"))
+    report = check(from_torch(torch.tanh), [floats("n", layouts="C reversed")], reference=np.tanh)
+    assert report.passed
+    assert "layout reversed" in str(report)
+
+
+def test_a_sound_function_passes_forward_and_backward():
+    report = check(from_torch(lambda x, axis: torch.softmax(x, axis)), like=ops.softmax)
+    assert report.passed
+    assert set(report.resolution) == {"forward", "backward"}
+
+
+def test_a_backward_that_ignores_strides_is_found_and_replays():
+    Double = doubling(lambda grad, x: 2 * grad.as_strided(grad.shape, (grad.shape[1], 1)))
+    report = oplab.check(from_torch(Double.apply), [floats("n d", layouts="C F")], seed=0)
+    assert report.counterexample.failure.part == "backward"
+    assert "layout" in {trigger.kind for trigger in report.counterexample.trigger}
+    assert "oplab.adapters.from_torch(Double)" in report.counterexample.replay
+    with pytest.raises(AssertionError):
+        exec(report.counterexample.replay, {"Double": Double})
+
+
+@pytest.mark.usefixtures("memory")
+@pytest.mark.parametrize(
+    ("function", "part", "kind", "words"),
+    [
+        (lambda x: x.mul_(2), "forward", "wrote-input", "wrote to x"),
+        (doubling(lambda grad, x: grad.mul_(2)), "backward", "wrote-input", "wrote to the upstream gradient"),
+        (doubling(lambda grad, x: 2 * grad + x.zero_()), "backward", "wrote-input", "wrote to x"),
+        (doubling(lambda grad, x: torch.cat([grad, grad])), "backward", "raised", "invalid gradient"),
+        (lambda x: x.as_strided((len(x) + 1,), (1,))[-1].zero_() + x, "forward", "bounds", "wrote outside x"),
+    ],
+)
+def test_misbehaviour_is_a_failure(function, part, kind, words):
+    failure = check(from_torch(function), [floats("n", layouts="C")]).counterexample.failure
+    assert (failure.part, failure.kind) == (part, kind)
+    assert words in failure.message
+
+
+def test_a_kernel_may_work_in_place_or_write_into_outputs():
+    report = check(from_torch(torch.tanh_), [floats("n")], reference=np.tanh, mutates=0)
+    assert set(report.resolution) == {"forward", "backward"}
+
+    def launch(x, y):
+        torch.tanh(x, out=y)
+
+    assert set(check(from_torch(launch), [floats("n")], reference=np.tanh, out="n").resolution) == {"forward"}
+
+
+def test_integers_lists_attributes_and_several_outputs():
+    def function(tables, rows, scale):
+        picked = F.embedding(rows, torch.cat(tables, 1)) * scale
+        return {"b": picked.sum(), "a": (picked, rows + 1)}
+
+    inputs = [oplab.lists(floats("n d")), oplab.indices("k", below="n")]
+    assert check(from_torch(function), inputs, attrs={"scale": oplab.choice(1, 2.5)}).passed
+    picked, rows, total = from_torch(function)([np.ones((2, 1))], np.int64([1, 1]), scale=3)
+    assert (picked.tolist(), rows.tolist(), total) == ([[3], [3]], [2, 2], 6)
+
+
+def test_a_sparse_gradient_is_made_dense():
+    lookup = from_torch(lambda table, rows: F.embedding(rows, table, sparse=True))
+    gradient, none = lookup.backward(np.ones((2, 1)), None, (np.zeros((3, 1)), np.int64([1, 1])))
+    assert (gradient.tolist(), none) == ([[0], [2], [0]], None)
+
+
+def test_attributes_reach_an_autograd_function_by_position():
+    class Scale(torch.autograd.Function):
+        @staticmethod
+        def forward(x, shift=0.0, factor=1.0):
+            return x * factor + shift
+
+        @staticmethod
+        def setup_context(ctx, inputs, output):
+            ctx.factor = inputs[2]
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * ctx.factor, None, None
+
+    assert check(from_torch(Scale), [floats("n")], attrs={"factor": 3.0}, reference=lambda x, factor: x * factor).passed
+
+
+def test_gradients_that_are_absent_are_reported_and_not_accused():
+    @torch.library.custom_op("tests::forward_only", mutates_args=())
+    def forward_only(x: torch.Tensor) -> torch.Tensor:
+        return x.tanh()
+
+    for function in (forward_only, lambda x: x.detach().tanh()):
+        report = check(from_torch(function), [floats("n")], reference=np.tanh)
+        assert set(report.resolution) == {"forward"}
+        assert "no gradient was given for x" in str(report)
+        assert check(from_torch(function), [floats("n")]).verdict == "inconclusive"
+
+
+def test_no_grad_leaves_an_argument_out():
+    def scaled(x, scale):
+        return x * scale + (scale - scale.detach())
+
+    assert check(from_torch(scaled), [floats("n")] * 2).verdict == "fail"
+    report = check(from_torch(scaled, no_grad="scale"), [floats("n")] * 2)
+    assert report.passed
+    assert "no gradient was given for scale" in str(report)
+
+
+def test_an_output_without_a_gradient_is_refused_with_the_remedy():
+    with pytest.raises(oplab.DefinitionError, match=r"output\[1\] .* leave it out"):
+        check(from_torch(lambda x: (x * 2, x.detach() * 3)), [floats("n")])
+
+
+def test_the_backward_runs_wherever_it_is_called_from():
+    x = np.float32([3])
+    with torch.inference_mode():
+        assert from_torch(torch.square).backward(x, None, (x,))[0] == 18
+        assert torch.is_inference_mode_enabled()
+
+
+def test_a_wrong_gradient_of_a_parameter_is_found():
+    class Shift(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.bias = torch.nn.Parameter(torch.zeros(3))
+
+        def forward(self, x):
+            return x + doubling(lambda grad, _: grad).apply(self.bias)
+
+    module = Shift()
+    found = oplab.check(from_torch(module), [floats("n 3")], seed=0).counterexample
+    assert found.failure.label == "gradient of bias"
+    with pytest.raises(AssertionError):
+        exec(found.replay, {"module": module})
+
+
+def test_a_module_and_the_generator_are_left_as_they_were():
+    module = torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.BatchNorm1d(2), torch.nn.Dropout())
+    module[0].bias.requires_grad_(False)
+    before, generator = copy.deepcopy(module.state_dict()), torch.get_rng_state()
+    adapter = from_torch(module)
+    assert list(adapter.extra_inputs) == ["0.weight", "1.weight", "1.bias"]
+    assert check(adapter, [floats("n 3", low=-3, high=3, sizes={"n": range(4, 9)})], reference=adapter).passed
+    assert all(torch.equal(before[name], tensor) for name, tensor in module.state_dict().items())
+    assert all(type(each) is torch.nn.Parameter and each.grad is None for each in module.parameters())
+    assert torch.equal(generator, torch.get_rng_state())
+
+
+def test_a_module_as_a_reference_computes_in_float64_with_its_own_parameters():
+    module = torch.nn.Linear(3, 2)
+    weight, bias = (each.detach().numpy() for each in module.parameters())
+    report = check(lambda x: x @ weight.T + bias, [floats("n 3")], reference=from_torch(module))
+    assert report.passed
+    assert not report.notes
+
+
+def cubing():
+    @torch.library.custom_op("tests::cube", mutates_args=())
+    def cube(base: torch.Tensor, scale: float = 1.0) -> torch.Tensor:
+        raise NotImplementedError
+
+    cube.register_kernel("cpu", lambda base, scale=1.0: scale * base**3)
+    cube.register_autograd(
+        lambda ctx, grad: (3 * grad * cube(*ctx.saved_tensors) / ctx.saved_tensors[0], None),
+        setup_context=lambda ctx, inputs, output: ctx.save_for_backward(inputs[0]),
+    )
+    return cube
+
+
+@pytest.mark.parametrize(
+    ("make", "name", "first"),
+    [
+        (lambda: torch.tanh, "tanh", "input"),
+        (lambda: F.gelu, "gelu", "input"),
+        (lambda: torch.ops.aten.tanh.default, "tanh", "self"),
+        (lambda: doubling(lambda grad, x: 2 * grad).apply, "Double", "x"),
+        (lambda: torch.nn.Linear(2, 2), "Linear", "input"),
+        (cubing, "cube", "base"),
+        (lambda: (cubing(), torch.ops.tests.cube)[1], "cube", "base"),
+    ],
+)
+def test_each_kind_of_callable_has_its_names_and_pickles(make, name, first):
+    adapter, x = from_torch(make()), np.float32([1, 2])
+    assert (adapter.__name__, next(iter(adapter.__signature__.parameters))) == (name, first)
+    expected = map_leaves(np.ndarray.tolist, (adapter(x), adapter.backward(x, None, (x,))))
+    copied = pickle.loads(cloudpickle.dumps(adapter))
+    assert map_leaves(np.ndarray.tolist, (copied(x), copied.backward(x, None, (x,)))) == expected
+
+
+def test_a_custom_operator_from_a_notebook_runs_in_a_worker():
+    cube = from_torch(cubing())
+    report = check(cube, [floats("n", low=1, high=2)], reference=cube, isolate=True, examples=5)
+    assert set(report.resolution) == {"forward", "backward"}
+
+
+@pytest.mark.parametrize(
+    ("make", "error", "words"),
+    [
+        (lambda: from_torch(torch.ones(2)), oplab.DefinitionError, "got a Tensor"),
+        (lambda: from_torch(from_torch(torch.tanh)), oplab.DefinitionError, r"got from_torch\(tanh\)"),
+        (lambda: from_torch(torch.nn.ReLU), oplab.DefinitionError, r"pass ReLU\(...\)"),
+        (lambda: from_torch(torch.nn.LazyLinear(2)), oplab.DefinitionError, "call it once"),
+        (lambda: from_torch(lambda x: x, no_grad="y"), oplab.DefinitionError, r"no_grad has 'y'.* takes \(x\)"),
+        (lambda: from_torch(torch.tanh, device="abacus"), oplab.DeviceError, "abacus"),
+        (lambda: from_torch(torch.tanh, device="meta"), oplab.DeviceError, "meta"),
+    ],
+)
+def test_misuse_names_the_fix(make, error, words):
+    with pytest.raises(error, match=words):
+        make()

@@ -1,0 +1,18 @@
+import subprocess
+import sys
+
+import pytest
+
+from oplab import adapters
+
+
+def test_no_framework_is_loaded_until_it_is_used():
+    code = "import sys, oplab; oplab.adapters.from_torch; assert not {'torch', 'jax'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=120)
+
+
+@pytest.mark.parametrize(("maker", "extra"), [("from_torch", "torch"), ("to_torch", "torch"), ("from_jax", "jax")])
+def test_a_missing_framework_names_its_extra(maker, extra, monkeypatch):
+    monkeypatch.setitem(sys.modules, extra, None)
+    with pytest.raises(ModuleNotFoundError, match=rf"pip install 'oplab\[{extra}\]'"):
+        getattr(adapters, maker)(abs)
