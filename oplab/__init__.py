@@ -1,8 +1,11 @@
 """oplab: is this tensor operator right, and if not, what is the smallest input that shows it, and why?"""
 
+import importlib
+from types import ModuleType
+
 from oplab import ops, rewrite
 from oplab.autodiff import grad, gradient_graph, vjp
-from oplab.checker import Counterexample, Example, Report, check, load, verify, with_strides
+from oplab.checker import Counterexample, Example, Report, campaign, check, load, verify, with_strides
 from oplab.errors import DefinitionError, DeviceError, DTypeError, FormatError, InputError, OplabError
 from oplab.graph import Graph
 from oplab.inputs import (
@@ -41,6 +44,7 @@ __all__ = [
     "arrays",
     "axis",
     "booleans",
+    "campaign",
     "check",
     "choice",
     "floats",
@@ -62,3 +66,10 @@ __all__ = [
     "vjp",
     "with_strides",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """The edges are imported on first use: they load widgets, frameworks or protobuf."""
+    if name not in ("adapters", "caffe2", "formats", "views"):
+        raise AttributeError(f"module 'oplab' has no attribute {name!r}")
+    return importlib.import_module(f"oplab.{name}")

@@ -2,8 +2,9 @@
 
 from oplab.checker.api import check, load, verify
 from oplab.checker.arrangement import with_strides
+from oplab.checker.campaigns import campaign
 from oplab.checker.counterexample import Counterexample
 from oplab.checker.example import Example
 from oplab.checker.report import Report
 
-__all__ = ["Counterexample", "Example", "Report", "check", "load", "verify", "with_strides"]
+__all__ = ["Counterexample", "Example", "Report", "campaign", "check", "load", "verify", "with_strides"]

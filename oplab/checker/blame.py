@@ -18,13 +18,22 @@ Check = Callable[[Request], Report]
 
 
 def blame(found: Counterexample, request: Request, check: Check) -> None:
-    """Sets `node`, `graph` and `cause`. A node that is wrong by itself comes first, then the first to give a wrong value."""
+    """Sets `node`, `graph` and `cause`. A node that is wrong by itself comes before one that gives a wrong value."""
     graph: Graph = request.target.retyped(found.inputs)
     arrays: dict[str, np.ndarray] = {value.name: array for value, array in zip(graph.inputs, found.inputs, strict=True)}
 
     def failure_of(part: Graph, reference: Graph | None = None) -> Counterexample | None:
         inputs = [arrays[value.name] for value in part.inputs]
-        alone = Request(part, inputs, reference, device=request.device, rtol=request.rtol, atol=request.atol, seed=0)
+        alone = Request(
+            part,
+            inputs,
+            reference,
+            device=request.device,
+            rtol=request.rtol,
+            atol=request.atol,
+            seed=0,
+            blames_a_node=False,
+        )
         return check(replace(alone, isolate=request.isolate, timeout=request.timeout)).counterexample
 
     def record(node: Node, part: Graph, cause: Counterexample) -> None:
@@ -35,8 +44,9 @@ def blame(found: Counterexample, request: Request, check: Check) -> None:
         part = graph.subgraph([node])
         if (cause := failure_of(part)) and cause.failure.part == found.failure.part:
             return record(node, part, cause)
-        if not request.isolate or found.failure.kind not in ("crash", "hang") or not cause:
-            arrays.update(next(steps).outputs)
+        if cause and cause.failure.kind in ("crash", "hang", "raised", "bounds"):
+            return None
+        arrays.update(next(steps).outputs)
 
     original = request.reference.retyped(found.inputs) if isinstance(request.reference, Graph) else None
     if request.reference is not None and original is None:
@@ -51,9 +61,9 @@ def blame(found: Counterexample, request: Request, check: Check) -> None:
     first = bisect_left(range(1, len(twins) + 1), True, key=lambda count: failure_of(*prefix(count)) is not None)
     if first < len(twins):
         part, reference = prefix(first + 1, first)
-        node = graph.value(twins[first][0]).producer
-        if node and (cause := failure_of(part, reference)):
-            record(node, part, cause)
+        producer = graph.value(twins[first][0]).producer
+        if producer and (cause := failure_of(part, reference)):
+            record(producer, part, cause)
     return None
 
 

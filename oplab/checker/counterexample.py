@@ -92,7 +92,7 @@ class Counterexample(Displayed):
         return original if target is None else target, {**given, **keywords}
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes one file with every step, which `oplab.load` opens. An earlier file is replaced whole, or not at all."""
+        """Writes one file with every step, for `oplab.load`. An earlier file is replaced whole, or not at all."""
         from oplab.checker.present import saving
 
         saving.save(self, path)

@@ -1,12 +1,14 @@
-"""What a check tried, and what it could not."""
+"""What a check tried, what that was worth, and what it could not try."""
 
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from typing import Any
 
 from oplab.checker.arrangement import layout_name
 from oplab.checker.example import Example
+from oplab.checker.judge.evidence import Evidence
 from oplab.inputs.arrays import LAYOUTS
 from oplab.types import dtype_name
 
@@ -21,30 +23,56 @@ class Coverage:
     dtypes: set[str] = field(default_factory=set)
     layouts: set[str] = field(default_factory=set)
     patterns: set[str] = field(default_factory=set)
+    guards: set[str] = field(default_factory=set)
     refused: set[str] = field(default_factory=set)
     """Layouts and dtypes for which the kernel's compiler or framework had no build."""
+    without_gradient: set[str] = field(default_factory=set)
+    reference_dtypes: set[str] = field(default_factory=set)
+    """Those short of float64 that the reference computed in."""
+    refusals: Counter[str] = field(default_factory=Counter)
+    """What the compiler said of the examples that it took in no layout."""
     outside: Counter[str] = field(default_factory=Counter)
     """Why examples were outside the domain."""
+    evidence: dict[str, Evidence] = field(default_factory=lambda: {"forward": Evidence(), "backward": Evidence()})
 
     def record(self, example: Example, patterns: set[str]) -> None:
         self.examples += 1
         self.patterns |= patterns
         self.dtypes.update(dtype_name(array.dtype) for array in example.arrays)
         self.layouts.update(
-            layout_name(array) for array in (*example.arrays, *(example.upstream or ())) if array is not None
+            layout_name(each) for each in (*example.arrays, *(example.upstream or ())) if each is not None
         )
-        for name, size in example.domain.sizes.items():
-            least, most = self.sizes.get(name, (size, size))
-            self.sizes[name] = min(least, size), max(most, size)
+        self._widen({name: (size, size) for name, size in example.domain.sizes.items()})
+
+    def _widen(self, sizes: dict[str, tuple[int, int]]) -> None:
+        for name, (least, most) in sizes.items():
+            before = self.sizes.get(name, (least, most))
+            self.sizes[name] = min(before[0], least), max(before[1], most)
+
+    def absorb(self, other: dict[str, Any]) -> None:
+        """Adds another's `as_data()`."""
+        self.examples += other["examples"]
+        self._widen(other["sizes"])
+        for name, collection in vars(self).items():
+            if isinstance(collection, set | Counter):
+                collection.update(other[name])
+        for part, evidence in self.evidence.items():
+            evidence.absorb(other["evidence"][part])
+
+    def as_data(self) -> dict[str, Any]:
+        """What JSON can hold."""
+        data = {each.name: getattr(self, each.name) for each in fields(self)}
+        data = {name: sorted(value) if isinstance(value, set) else value for name, value in data.items()}
+        return data | {"evidence": {part: vars(evidence) for part, evidence in self.evidence.items()}}
 
     def tried(self) -> dict[str, str]:
-        spans = [
-            f"{name} {least}" + (f" to {most}" if most > least else "") for name, (least, most) in self.sizes.items()
-        ]
+        named = [(name.replace("...", "axis"), *span) for name, span in self.sizes.items()]
+        spans = [f"{name} {least}" + (f" to {most}" if most > least else "") for name, least, most in named]
         words = {
             "sizes": spans[:_LISTED_SIZES] + ["..."] * (len(spans) > _LISTED_SIZES),
             "dtypes": sorted(self.dtypes),
             "layouts": [layout for layout in LAYOUTS if layout in self.layouts],
             "values": sorted(self.patterns),
+            "memory": sorted(self.guards, reverse=True) if self.examples else [],
         }
         return {topic: ", ".join(each) for topic, each in words.items() if each}

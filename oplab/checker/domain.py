@@ -28,6 +28,8 @@ class Role:
     below: str | None = None
     total: str | None = None
     order: str = "any"
+    or_values: tuple[int, ...] = ()
+    """What indices may hold besides positions."""
     guessed: bool = False
     """The range was read off concrete values, so the real one is probably wider."""
     fixed: bool = False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -82,6 +83,10 @@ class Example:
         """The number of elements over all inputs."""
         return sum(array.size for array in self.arrays)
 
+    def rng(self, *keys: int) -> np.random.Generator:
+        """Seeded by the values, so that a verdict depends on the example alone, and replays."""
+        return np.random.default_rng([*keys, *(zlib.crc32(array.flat[:256].tobytes()) for array in self.arrays)])
+
     @property
     def float_positions(self) -> list[int]:
         return [position for position, array in enumerate(self.arrays) if is_float(array.dtype)]
@@ -101,15 +106,27 @@ class Example:
         return self.changed(arrays=[*self.arrays[:position], array, *self.arrays[position + 1 :]])
 
     def named(self, names: Sequence[str]) -> Example:
-        """With the arguments' real names, if the domain was only guessed."""
-        guessed = guess_domain(self.arrays, array_names(self.inputs, names), self.domain.opaque)
+        """With the arguments' real names, where it only had stand-ins."""
         if self.domain.plan or self.names != array_names(self.inputs, ()):
             return self
+        renamed = dict(zip(self.names, array_names(self.inputs, names), strict=True))
+
+        def rename(axis: str | None) -> Any:
+            owner, dot, rest = (axis or "").rpartition(".")
+            return axis and renamed.get(owner, owner) + dot + rest
+
         roles = tuple(
-            new if old.guessed else replace(new, low=old.low, high=old.high, guessed=False)
-            for old, new in zip(self.roles, guessed.roles, strict=True)
+            replace(
+                role,
+                name=renamed[role.name],
+                axes=tuple(map(rename, role.axes)),
+                below=rename(role.below),
+                total=rename(role.total),
+            )
+            for role in self.roles
         )
-        return self.changed(domain=replace(guessed, roles=roles))
+        sizes = {rename(axis): size for axis, size in self.domain.sizes.items()}
+        return self.changed(domain=replace(self.domain, roles=roles, sizes=sizes))
 
     def __repr__(self) -> str:
         shown = [

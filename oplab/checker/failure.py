@@ -19,7 +19,7 @@ class Failure:
     part: str
     """`"forward"` or `"backward"`."""
     kind: str
-    """`value`, `nonfinite`, `shape`, `dtype`, `raised`, `bounds`, `wrote-input`, `unwritten`, `reused`, `crash`, `hang`."""
+    """One of value, nonfinite, shape, dtype, raised, bounds, wrote-input, unwritten, reused, crash and hang."""
     message: str
     label: str = ""
     """What `got` is: `output`, `output[1]`, `gradient of x`, or an input's name."""

@@ -100,7 +100,7 @@ def signatures(graph: Graph, fixed: bool) -> list[Signature]:
     described = [_describe(value) for value in graph.inputs]
     used = {str(dim) for array in described for dim in (*array.dims, array.below, array.total)}
     exact = {name: int(name[1:]) for name in used if name[0] == "n" and name[1:].isdecimal()}
-    smaller = {name: range(1, size + 1) if size in free else size for name, size in exact.items()}
+    smaller: Mapping[str, Any] = {name: range(1, size + 1) if size in free else size for name, size in exact.items()}
     return [Signature(described, sizes=sizes) for sizes in ([smaller, exact] if free else [exact])]
 
 
@@ -121,7 +121,7 @@ def _describe(value: Value) -> Array:
     if is_float(value.dtype):
         return floats(dims, dtype=value.dtype, low=-RANGE, high=RANGE)
     for node in value.consumers:
-        operator, operands, attrs = node.bound()
+        operator, operands, _ = node.bound()
         position = next(p for p, operand in enumerate(operands) if value in leaves(operand))
         role = array_of(operator.signatures[0].arguments[position])
         if role and (role.below or role.total):

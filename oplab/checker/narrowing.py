@@ -1,4 +1,4 @@
-"""Applies `attrs=`, `sizes=`, `dtype=`, `low=`, `high=` and `layouts=` to descriptions that came from elsewhere."""
+"""Applies `attrs=`, `sizes=`, `dtype=` and the like to descriptions that came from elsewhere."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ def narrowed(signature: Signature, request: Request, written: frozenset[int] = f
         if (array := array_of(description)) is None:
             return description
         array = _narrowed_array(array, request)
+        if request.rank is not None and position == 0:
+            array = replace(array, ranks=floats(" ".join(map(str, array.dims)), rank=request.rank).ranks)
         if position in written:
             array = replace(array, layouts=tuple(name for name in array.layouts if name != "broadcast") or ("C",))
         return array if isinstance(description, Array) else replace(description, element=array)

@@ -22,7 +22,7 @@ class Report(Displayed):
     """How many examples passed."""
     counterexample: Counterexample | None = None
     resolution: dict[str, float] = field(default_factory=dict)
-    """By part: the smallest relative error of the whole result that would have been caught. Infinite if it was all zeros."""
+    """By part: the smallest relative error of the whole result that would have been caught; inf for all zeros."""
     tried: dict[str, str] = field(default_factory=dict)
     """By topic: sizes, dtypes, layouts, values and memory guards."""
     skipped: list[str] = field(default_factory=list)

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from numbers import Integral, Real
+from types import MappingProxyType
 from typing import Any
+
+import numpy as np
 
 from oplab.errors import DefinitionError
 from oplab.operators import Operator
@@ -15,6 +19,12 @@ class Adapter:
     """A framework's function as a target or a reference: called on NumPy arrays, with the framework's own backward."""
 
     __name__: str
+    extra_inputs: Mapping[str, np.ndarray] = MappingProxyType({})
+    """Arrays that follow the user's inputs as further arguments, by name: a module's parameters."""
+
+    def code(self, name_of: Callable[[Any], str]) -> str:
+        """An expression that makes this adapter again, given how to name what it wraps."""
+        raise NotImplementedError
 
     def __call__(self, *inputs: Any, **attrs: Any) -> Any:
         """Raises `NotTried` for arguments that the framework cannot express."""
@@ -33,6 +43,7 @@ class Request:
     reference_backward: Callable[..., Any] | None = None
     like: Operator | None = None
     out: Any = None
+    launch: Any = None
     mutates: int | str | Sequence[int | str] = ()
     device: str | None = None
     attrs: Mapping[str, Any] | None = None
@@ -41,6 +52,7 @@ class Request:
     low: float | None = None
     high: float | None = None
     layouts: str | Sequence[str] | None = None
+    rank: int | range | None = None
     rtol: float | None = None
     atol: float | None = None
     seed: int | None = None
@@ -48,6 +60,8 @@ class Request:
     seconds: float | None = None
     isolate: bool = False
     timeout: float = 10.0
+    executor: Executor | None = None
+    blames_a_node: bool = True
     variables: Mapping[str, Any] = field(default_factory=dict, repr=False)
     """What the caller can see, for the names in replay code."""
 
@@ -67,7 +81,9 @@ class Request:
             ("rtol", Real, 0),
             ("atol", Real, 0),
         ):
-            if (value := getattr(self, name)) is not None and not (isinstance(value, kind) and value >= least):
+            if (value := getattr(self, name)) is not None and not (
+                isinstance(value, kind) and not value < least and value == value
+            ):
                 raise DefinitionError(
                     f"check: {name} must be a {'whole ' * (kind is Integral)}number of {least} or more, got {value!r}"
                 )
@@ -80,6 +96,7 @@ class Request:
             "reference_backward",
             "like",
             "out",
+            "launch",
             "mutates",
             "device",
             "rtol",

@@ -3,26 +3,28 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 import time
-from collections import deque
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
-from oplab.checker.arrangement import layout_name
+import numpy as np
+
 from oplab.checker.coverage import Coverage
 from oplab.checker.example import Example
 from oplab.checker.failure import Failure
 from oplab.checker.generate.hunt import Hunt
 from oplab.checker.generate.sources import Proposal, Source, Unsatisfiable
 from oplab.checker.judge.gradients import Focus
-from oplab.checker.judge.rounding import LARGE
+from oplab.checker.judge.rounding import LARGE, distance
 from oplab.checker.progress import Progress
 from oplab.checker.reduce.diagnose import error_pattern, with_every_slope
 from oplab.checker.reduce.explain import Explainer, Trigger
-from oplab.checker.reduce.parts import parts_of
+from oplab.checker.reduce.resizing import cycled, free_sizes, resized
 from oplab.checker.reduce.shrink import Shrinker, focus_of
-from oplab.checker.trial import Bench, Outcome, Skipped
+from oplab.checker.run.decoy import decoy_for
+from oplab.checker.trial import Bench, Outcome
 from oplab.errors import DefinitionError
 from oplab.types import TensorType
 
@@ -34,6 +36,9 @@ _SHRINK_WORK = 800
 """Shrinking stops once the check has done the work of this many calls on the first failing example."""
 _RESTARTS = {"crash": 14, "hang": 6}
 
+Found = tuple[int, Failure]
+"""A failure, and the number of the proposal that gave it."""
+
 
 class _BudgetSpent(Exception):
     pass
@@ -41,7 +46,7 @@ class _BudgetSpent(Exception):
 
 @dataclass
 class Findings:
-    coverage: Coverage = field(default_factory=Coverage)
+    coverage: Coverage
     steps: list[Failure] = field(default_factory=list)
     triggers: list[Trigger] = field(default_factory=list)
     pattern: str = ""
@@ -54,30 +59,36 @@ class Search:
         self.bench, self.source, self.seed, self.seconds = bench, source, seed, seconds
         self.examples = min(examples, source.most_examples or examples)
         self.deadline = time.monotonic() + (math.inf if seconds is None else seconds)
-        self.findings = Findings()
+        self.findings = Findings(bench.coverage)
         self.coverage, self.steps = self.findings.coverage, self.findings.steps
         self.progress = Progress(bench.subject.name, self.examples)
-        self.recent: deque[Example] = deque(maxlen=3)
-        self.refusals: list[str] = []
         self.tries = 1
         """How often to run a candidate: more than once for a failure that comes and goes."""
         self.attempts = self.restarts = 0
         self.work_before = 0
         """What went into the examples that passed, which does not count against shrinking."""
 
-    def run(self, saved: Iterable[Example] = ()) -> Findings:
+    def run(
+        self, saved: Iterable[Example] = (), elsewhere: Iterator[Found] | None = None, found: Found | None = None
+    ) -> Found | None:
+        """Examples are tried here, unless they run `elsewhere`: then the first failure there is returned, not shrunk.
+
+        With such a failure as `found`, the search takes up from it.
+        """
         try:
             self._try_saved(saved)
-            if not self.steps:
-                self._hunt()
+            if not self.steps and elsewhere is not None:
+                if first := next(elsewhere, None):
+                    return first
+                self.require_a_build()
+            elif not self.steps:
+                self._hunt(found)
             if self.steps and self.tries:
                 self._finish()
         except KeyboardInterrupt:
             self.findings.interrupted = True
             self.findings.notes.append("interrupted" + (": a smaller example may exist" if self.steps else ""))
-        finally:
-            self.progress.close()
-        return self.findings
+        return None
 
     # Finding
 
@@ -87,15 +98,30 @@ class Search:
                 self.steps.append(replace(outcome, change="saved by an earlier run"))
                 return
 
-    def _hunt(self) -> None:
+    @contextlib.contextmanager
+    def proposals(self) -> Iterator[tuple[Hunt, Iterator[Proposal]]]:
+        def valid(hunt: Hunt) -> Iterator[Proposal]:
+            for drawn in hunt:
+                with contextlib.suppress(Unsatisfiable):
+                    yield self.source.propose(drawn)
+
         with Hunt(self.source.strategy, self.seed, self.examples * _DRAWS_PER_EXAMPLE + 10) as hunt:
-            proposals = self._proposals(hunt)
-            for proposal in proposals:
-                self._try_new(proposal)
-                if self.steps or self.coverage.examples >= self.examples or self._is_out_of_time():
+            yield hunt, valid(hunt)
+
+    def _hunt(self, found: Found | None) -> None:
+        with self.proposals() as (hunt, proposals):
+            # Hypothesis shrinks only what it has drawn itself, so it is led to a known failure again.
+            for proposal in itertools.islice(proposals, found[0] if found else 0, None):
+                self.work_before = self.bench.elements_run
+                if failure := found[1] if found else self.bench.try_new(proposal):
+                    self.steps.append(failure)
+                    break
+                self.progress.show(self.coverage.examples)
+                self.require_a_build(_REFUSALS_BEFORE_GIVING_UP)
+                if self.coverage.examples >= self.examples or self.is_out_of_time():
                     break
             if not self.steps:
-                self._require_a_build(0)
+                self.require_a_build()
                 return
             self._make_sure()
             if self.tries == 1 and self.source.shrink_attempts and self.steps[-1].kind not in _RESTARTS:
@@ -103,56 +129,15 @@ class Search:
                 with contextlib.suppress(_BudgetSpent):
                     self._shrink_recipe(hunt, proposals, proposal.key)
 
-    def _proposals(self, hunt: Hunt) -> Iterable[Proposal]:
-        for drawn in hunt:
-            with contextlib.suppress(Unsatisfiable):
-                yield self.source.propose(drawn)
-
-    def _try_new(self, proposal: Proposal) -> None:
-        try:
-            example = proposal.build()
-        except Unsatisfiable:
-            return
-        self.work_before = self.bench.elements_run
-        outcome = self._run_in_some_layout(example)
-        if isinstance(outcome, Failure):
-            self.steps.append(outcome)
-        elif isinstance(outcome, Example):
-            self.coverage.record(outcome, proposal.patterns)
-            self.recent.append(outcome)
-        elif outcome.refused:
-            self.refusals.append(outcome.reason)
-            self.coverage.refused.add(", ".join(f"{array.dtype} of rank {array.ndim}" for array in example.arrays))
-            self._require_a_build(_REFUSALS_BEFORE_GIVING_UP)
-        else:
-            self.coverage.outside[outcome.reason] += 1
-        self.progress.show(self.coverage.examples)
-
-    def _run_in_some_layout(self, example: Example) -> Outcome:
-        """A kernel compiled for one layout still gets to see the example."""
-        outcome = self.bench.run(example, counts=True)
-        if not (isinstance(outcome, Skipped) and outcome.refused):
-            return outcome
-        refused = outcome.example or example
-        for order in "CF":
-            plain = refused
-            for part in parts_of(refused):
-                plain = part.replaced(plain, part.array(plain).copy(order))  # type: ignore[arg-type]
-            retried = self.bench.run(plain, counts=True)
-            if not (isinstance(retried, Skipped) and retried.refused):
-                odd = {layout_name(part.array(refused)) for part in parts_of(refused)} - {order, "offset"}
-                self.coverage.refused |= {f"layout {name}" for name in (odd - {"C"} or odd)}
-                return retried
-        return outcome
-
-    def _require_a_build(self, refusals: int) -> None:
-        if not self.coverage.examples and len(self.refusals) > refusals:
+    def require_a_build(self, patience: int = 0) -> None:
+        if not self.coverage.examples and self.coverage.refusals.total() > patience:
             raise DefinitionError(
                 f"{self.bench.subject.name} could not be compiled or called for any input, so nothing was checked; "
-                f"fix it, or describe the dtypes, ranks and layouts that it takes. The first refusal was:\n{self.refusals[0]}"
+                "fix it, or describe the dtypes, ranks and layouts that it takes. The first refusal was:\n"
+                + next(iter(self.coverage.refusals))
             )
 
-    def _is_out_of_time(self) -> bool:
+    def is_out_of_time(self) -> bool:
         if time.monotonic() < self.deadline:
             return False
         self.findings.notes.append(f"stopped at the time budget of {self.seconds:g} s")
@@ -163,7 +148,7 @@ class Search:
         first = self.steps[0]
         if first.kind in _RESTARTS or self._fails_alike(first.example):
             return
-        for earlier in reversed(self.recent):
+        for earlier in reversed(self.bench.recent):
             example = first.example.changed(earlier=earlier.changed(earlier=None, upstream=None))
             if all(self._fails_alike(example) for _ in range(3)):
                 self.steps[0] = replace(first, example=example)
@@ -173,9 +158,7 @@ class Search:
         how_often = (
             f"failed in {repeats} of {_RERUNS + 1} reruns" if repeats else f"did not fail again in {_RERUNS + 1} reruns"
         )
-        self.findings.notes.append(
-            f"the first failing example {how_often}: suspect a race, uninitialised memory or hidden state"
-        )
+        self.findings.notes.append(f"the first failing example {how_often}: suspect a race or hidden state")
 
     def _fails_alike(self, example: Example) -> bool:
         outcome = self._run_for_failure(example, focus_of(self.steps[-1]))
@@ -249,6 +232,7 @@ class Search:
                 self.findings.notes.append("shrinking stopped at its budget: a smaller example may exist")
         self.progress.show(self.coverage.examples, "failed; looking for the cause")
         if self.tries == 1:
+            self._look_for_hidden_state()
             self.findings.triggers = Explainer(self.steps[-1], self._passes).triggers()
             self.steps[:] = [
                 with_every_slope(self.bench, step) if step.example.size <= 64 or step is self.steps[-1] else step
@@ -256,9 +240,46 @@ class Search:
             ]
             self.findings.pattern = error_pattern(self.bench, self.steps)
 
+    def _look_for_hidden_state(self) -> None:
+        """State left by a larger call may outlast the whole search. A replay in a new process needs that call."""
+        last = self.steps[-1]
+        if (
+            last.example.earlier
+            or last.part != "forward"
+            or last.kind not in ("value", "nonfinite")
+            or last.example.size >= LARGE
+        ):
+            return
+        grown = {
+            name: cycled(size, size + 8)
+            for name in free_sizes(last.example)
+            if (size := last.example.domain.sizes[name]) < 64
+        }
+        larger = None if last.example.domain.opaque else resized(last.example, grown)
+        for earlier in filter(None, [larger and decoy_for(larger), *self.bench.recent]):
+            outcome = self._run_for_failure(
+                last.example.changed(earlier=earlier.changed(earlier=None, upstream=None)), None
+            )
+            if isinstance(outcome, Failure) and outcome.is_like(last) and _differs_materially(outcome, last):
+                message = f"{outcome.message}; the result depends on the call before"
+                self.steps.append(replace(outcome, message=message, change="the call before was added"))
+                return
+        if any(step.example.earlier for step in self.steps):
+            self.findings.notes.append(
+                "an earlier step depended on the call before it: suspect state kept between calls"
+            )
+
     def _passes(self, example: Example) -> Example | None:
         outcome = self._run_for_failure(example, None)
         return outcome if isinstance(outcome, Example) else None
+
+
+def _differs_materially(first: Failure, second: Failure) -> bool:
+    assert first.got is not None
+    assert second.got is not None
+    assert second.expected is not None
+    moved = distance(first.got, second.got)
+    return bool(np.any((moved > 0) & (moved >= distance(second.got, second.expected) / 4) & second.wrong))
 
 
 def _same_call(first: Example, second: Example) -> bool:

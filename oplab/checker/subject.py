@@ -23,6 +23,13 @@ class Subject:
     """The positions of the arguments that the kernel writes on purpose."""
     rtol: float | None = None
     atol: float | None = None
+    device: str | None = None
+    max_elements: int | None = None
+    """For a slow device: the most elements to put in one array."""
+    most_examples: int | None = None
+    """For a slow device: how many examples to try, unless the caller says."""
+    notes: tuple[str, ...] = ()
+    skipped: tuple[str, ...] = ()
 
     @property
     def has_own_tolerance(self) -> bool:

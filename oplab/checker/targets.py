@@ -11,22 +11,24 @@ from hypothesis.strategies import SearchStrategy
 
 from oplab.checker import functions, graphs
 from oplab.checker.counterexample import Counterexample
+from oplab.checker.devices import devices_for, on_devices
 from oplab.checker.example import Example
 from oplab.checker.functions import Parameters, hook, require_arity
-from oplab.checker.generate.recipe import Menu
+from oplab.checker.generate.recipe import MAX_ELEMENTS, Menu
 from oplab.checker.generate.sources import Concrete, Described, Drawn, Source
 from oplab.checker.narrowing import narrowed
 from oplab.checker.request import Adapter, Request
 from oplab.checker.subject import Subject
 from oplab.errors import DefinitionError
 from oplab.graph import Graph
-from oplab.inputs import Axis, Choice, Number, Optional, Signature
+from oplab.inputs import Axis, Choice, Number, Optional, Signature, floats
 from oplab.inputs.signature import array_of
 from oplab.operators import Operator
 from oplab.operators.kernel import Hook, Kernel
 from oplab.operators.operator import REQUIRED
 
 Given = list[Signature] | Example | SearchStrategy[Any]
+_NEEDS_DESCRIPTIONS = "check: axis, choice and number go with array descriptions; give a value or a Hypothesis strategy"
 _DESCRIPTIONS = (Axis, Choice, Number, SearchStrategy)
 
 
@@ -40,6 +42,10 @@ class Job:
 def jobs_for(request: Request) -> list[Job]:
     """One for each kernel."""
     given = _given(request)
+    if isinstance(request.target, Adapter) and request.target.extra_inputs:
+        given = _with_extra_inputs(
+            given, request.target.extra_inputs, isinstance(request.inputs, Example | Counterexample)
+        )
     if isinstance(request.target, Operator):
         subjects, given = _operator_subjects(request.target, request, given)
     elif isinstance(request.target, Graph):
@@ -55,6 +61,7 @@ def jobs_for(request: Request) -> list[Job]:
     else:
         subjects = [_function_subject(request, given)]
     subjects = [_with_claims(subject, request, _attribute_names(given, request)) for subject in subjects]
+    subjects = on_devices(subjects, request)
     is_replay = isinstance(request.inputs, Example | Counterexample)
     return [Job(subject, _source(given, subject, request, is_replay), is_replay) for subject in subjects]
 
@@ -83,13 +90,36 @@ def _given(request: Request) -> Given | None:
     return Example(*inputs, attrs=request.attrs)
 
 
+def _with_extra_inputs(given: Given | None, extra: Mapping[str, np.ndarray], is_replay: bool) -> Given | None:
+    """Beside descriptions they are drawn too, within their present range, since a check is about the code."""
+    arrays = list(extra.values())
+    if isinstance(given, list):
+        bounds = [max(float(abs(array.astype(np.float64)).max(initial=0)), 1.0) for array in arrays]
+        described = [
+            floats(" ".join(map(str, array.shape)), dtype=array.dtype, low=-bound, high=bound, layouts="C")
+            for array, bound in zip(arrays, bounds, strict=True)
+        ]
+        return [signature.changed([*signature.arguments, *described], signature.attrs) for signature in given]
+    if isinstance(given, SearchStrategy):
+        return given.map(lambda drawn: (*(drawn if isinstance(drawn, tuple) else [drawn]), *arrays))
+    if given is None or (
+        is_replay
+        and [a.shape for a in given.arrays[-len(arrays) :]] == [a.shape for a in arrays]
+        and len(given.inputs) > len(arrays)
+    ):
+        return given
+    example = Example(*given.inputs, *arrays, attrs=given.attrs, upstream=given.upstream)
+    whole = {axis for role in example.roles[-len(arrays) :] for axis in role.axes}
+    roles = [replace(role, axes=tuple(None if axis in whole else axis for axis in role.axes)) for role in example.roles]
+    sizes = {name: size for name, size in example.domain.sizes.items() if name not in whole}
+    return example.changed(domain=replace(example.domain, roles=tuple(roles), sizes=sizes))
+
+
 def _as_strategy(inputs: Sequence[Any]) -> SearchStrategy[Any]:
     from hypothesis import strategies
 
     if any(isinstance(each, Axis | Choice | Number) for each in inputs):
-        raise DefinitionError(
-            "check: axis, choice and number go with array descriptions; beside concrete arrays, give a value or a Hypothesis strategy"
-        )
+        raise DefinitionError(_NEEDS_DESCRIPTIONS)
     return strategies.tuples(*(each if isinstance(each, SearchStrategy) else strategies.just(each) for each in inputs))
 
 
@@ -108,7 +138,7 @@ def _argument_count(given: Given, parameters: Parameters, request: Request) -> i
     if isinstance(given, Example):
         return len(given.inputs)
     if isinstance(request.inputs, list | tuple):
-        return len(request.inputs)
+        return len(request.inputs) + len(getattr(request.target, "extra_inputs", ()))
     return max(parameters.required - (functions.output_count(request.out) or 0), 1)
 
 
@@ -117,14 +147,17 @@ def _source(given: Given, subject: Subject, request: Request, is_replay: bool) -
     if isinstance(given, list):
         # With nothing to say that an empty axis is outside the domain, a kernel that refuses one would be accused.
         least = 0 if subject.reference else 1
-        return Described([Menu(narrowed(each, request, subject.mutates), names, least) for each in given])
+        return Described(
+            [
+                Menu(narrowed(each, request, subject.mutates), names, least, subject.max_elements or MAX_ELEMENTS)
+                for each in given
+            ]
+        )
     if isinstance(given, Example):
         example = given.named(names).changed(attrs={**given.attrs, **(request.attrs or {})})
         return Concrete(example.changed(domain=replace(example.domain, opaque=is_replay)), subject.backward is not None)
     if any(isinstance(each, Axis | Choice | Number) for each in (request.attrs or {}).values()):
-        raise DefinitionError(
-            "check: axis, choice and number go with array descriptions; in attrs, give a value or a Hypothesis strategy"
-        )
+        raise DefinitionError(_NEEDS_DESCRIPTIONS)
     return Drawn(given, names, request.attrs or {})
 
 
@@ -141,6 +174,12 @@ def _with_claims(subject: Subject, request: Request, attributes: Sequence[str]) 
         claims["reference"] = Hook(graphs.by_definitions(reference), ())
     elif reference is not None:
         reference = reference.definition if isinstance(reference, Operator) else reference
+        if getattr(request.target, "extra_inputs", None) and not Parameters.of(reference, attributes).takes(
+            len(subject.argument_names)
+        ):
+            raise DefinitionError(
+                f"the reference must take the parameters too, which are drawn: ({', '.join(subject.argument_names)})"
+            )
         require_arity(
             "the reference",
             reference,
@@ -163,7 +202,8 @@ def _function_subject(request: Request, given: Given) -> Subject:
     target, attributes = request.target, _attribute_names(given, request)
     parameters = Parameters.of(target, attributes)
     count = _argument_count(given, parameters, request)
-    names, out = parameters.argument_names(count), request.out
+    extra = tuple(target.extra_inputs) if isinstance(target, Adapter) else ()
+    names, out = parameters.argument_names(count - len(extra)) + extra, request.out
     if (
         isinstance(request.inputs, Counterexample)
         and request.inputs._outputs
@@ -221,7 +261,7 @@ def _operator_subjects(operator: Operator, request: Request, given: Given | None
         raise DefinitionError(
             f"{operator.name} is an operator, and brings its own inputs and outputs; leave out like= and out="
         )
-    devices = [request.device] if request.device else list(operator.kernels) or ["cpu"]
+    devices = devices_for(operator, request)
     subjects = [
         Subject(
             operator.name if len(devices) == 1 else f"{operator.name} on {device}",
@@ -230,6 +270,7 @@ def _operator_subjects(operator: Operator, request: Request, given: Given | None
             operator.prepare if operator.has_shape_rule or operator.kernel_for(device).writes else None,
             operator.last_resort.hook,
             operator.gradient_rule if device == devices[0] else None,
+            device=device,
         )
         for device in devices
     ]
@@ -237,7 +278,7 @@ def _operator_subjects(operator: Operator, request: Request, given: Given | None
 
 
 def _like_subject(like: Operator, request: Request, given: Given | None) -> tuple[list[Subject], Given]:
-    """The kernel gets the inputs that it has room for, and the attributes that it names. The rest keep their defaults."""
+    """The kernel gets the inputs that it has room for and the attributes that it names; the rest keep defaults."""
     target, name = request.target, functions.name_of(request.target)
     parameters, total = Parameters.of(target, like.attributes), len(like.input_names)
     least = sum(not like.is_optional(position) for position in range(total))

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import math
-import zlib
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from oplab.checker.arrangement import arrange_like
+from oplab.checker.arrangement import arrange_like, layout_name
+from oplab.checker.coverage import Coverage
 from oplab.checker.example import Example
 from oplab.checker.failure import Failure, Fault, NotTried, format_index, format_pair, unravel
-from oplab.checker.generate.patterns import ordinary
 from oplab.checker.generate.recipe import fill_upstream
+from oplab.checker.generate.sources import Proposal, Unsatisfiable
 from oplab.checker.judge.accusation import Claim, Gradients
 from oplab.checker.judge.differences import Differences, FlatInputs
 from oplab.checker.judge.evidence import Evidence
@@ -22,12 +23,16 @@ from oplab.checker.judge.gradients import Focus, GradientJudge, require_gradient
 from oplab.checker.judge.oracle import Arrays, Oracle, Reference, epsilon_of, handed_over, magnitude
 from oplab.checker.judge.rounding import LARGE, distance
 from oplab.checker.judge.values import ValueJudge, typed_outputs
+from oplab.checker.reduce.parts import parts_of
+from oplab.checker.run.decoy import decoy_for
 from oplab.checker.run.poison import bits_of
 from oplab.checker.run.runner import Runner, output_labels
 from oplab.checker.subject import Subject
 from oplab.errors import DefinitionError, InputError
 from oplab.nesting import leaves, map_leaves, with_leaves
 from oplab.types import format_shape, is_float
+
+_REASONS = 20
 
 
 @dataclass(frozen=True)
@@ -50,8 +55,9 @@ class Bench:
     def __init__(self, subject: Subject, runner: Runner) -> None:
         self.subject, self.runner = subject, runner
         self.reference = Reference(subject.reference) if subject.reference else None
-        self.evidence = {"forward": Evidence(), "backward": Evidence()}
-        self.without_gradient: set[str] = set()
+        self.coverage = Coverage()
+        self.recent: deque[Example] = deque(maxlen=3)
+        """The last examples that passed."""
         self.outputs_have_matched = False
         self.elements_run = 0
         """The input sizes of all calls so far, added up: a measure of work that does not depend on the clock."""
@@ -60,7 +66,7 @@ class Bench:
         self, example: Example, *, focus: Focus | None = None, forward_only: bool = False, counts: bool = False
     ) -> Outcome:
         """Only an example that `counts` adds to the evidence for a pass."""
-        evidence = self.evidence if counts else {part: Evidence(matters=False) for part in self.evidence}
+        evidence = {part: each if counts else Evidence(matters=False) for part, each in self.coverage.evidence.items()}
         trial = Trial(self, example)
         part = "forward"
         try:
@@ -76,12 +82,55 @@ class Bench:
             return Skipped(str(refusal), refused=True, example=trial.example)
         return trial.example
 
+    def measure_sparingly(self) -> None:
+        for evidence in self.coverage.evidence.values():
+            evidence.measure_sparingly()
+
+    def try_new(self, proposal: Proposal) -> Failure | None:
+        """Runs a fresh example, and counts it."""
+        try:
+            example = proposal.build()
+        except Unsatisfiable:
+            return None
+        outcome, coverage = self._run_in_some_layout(example), self.coverage
+        if self.reference and self.reference.narrowest:
+            coverage.reference_dtypes.add(str(self.reference.narrowest))
+        if isinstance(outcome, Failure):
+            return outcome
+        if isinstance(outcome, Example):
+            coverage.record(outcome, proposal.patterns)
+            coverage.guards = set(self.runner.memory_guards())
+            self.recent.append(outcome)
+        elif outcome.refused:
+            coverage.refusals[outcome.reason] += 1
+            coverage.refused.add(", ".join(f"{array.dtype} of rank {array.ndim}" for array in example.arrays))
+        else:
+            coverage.outside[outcome.reason if len(coverage.outside) < _REASONS else next(iter(coverage.outside))] += 1
+        return None
+
+    def _run_in_some_layout(self, example: Example) -> Outcome:
+        """A kernel compiled for one layout still gets to see the example."""
+        outcome = self.run(example, counts=True)
+        if not (isinstance(outcome, Skipped) and outcome.refused):
+            return outcome
+        refused = outcome.example or example
+        orders: tuple[Literal["C", "F"], ...] = ("C", "F")
+        for order in orders:
+            plain = refused
+            for part in parts_of(refused):
+                plain = part.replaced(plain, part.array(plain).copy(order))
+            retried = self.run(plain, counts=True)
+            if not (isinstance(retried, Skipped) and retried.refused):
+                odd = {layout_name(part.array(refused)) for part in parts_of(refused)} - {order, "offset"}
+                self.coverage.refused |= {f"layout {name}" for name in (odd - {"C"} or odd)}
+                return retried
+        return outcome
+
 
 class Trial:
     def __init__(self, bench: Bench, example: Example) -> None:
         self.bench, self.subject, self.runner, self.example = bench, bench.subject, bench.runner, example
-        # The verdict depends on the example alone, so that it replays.
-        self.rng = np.random.default_rng([zlib.crc32(array.flat[:256].tobytes()) for array in example.arrays])
+        self.rng = example.rng()
         self.types: Any = None
         self.oracle: Oracle | None = None
         self.result: Any = None
@@ -140,7 +189,7 @@ class Trial:
         return outputs
 
     def judge_forward(self, evidence: Evidence, thorough: bool = True) -> None:
-        """Calls the kernel on other values of the same shapes, then on the example twice: stale state and races show."""
+        """Calls the kernel on other values of the same shapes, then on the example twice, to show stale state."""
         decoy = self._decoy() if thorough else None
         decoy_result = decoy and self._call_before(decoy)
         if self.example.earlier:
@@ -163,18 +212,9 @@ class Trial:
         ValueJudge(self.subject, self.bench.reference, oracle, self.rng, evidence).judge(outputs)
 
     def _decoy(self) -> Example:
-        arrays = []
-        sized_by_values = self.subject.kernel.writes and self.subject.output_types is not None
-        for array, role in zip(self.example.arrays, self.example.roles, strict=True):
-            if is_float(array.dtype) and not role.fixed:
-                # Concrete arrays may have a structure that the kernel needs, which scaling is likely to keep.
-                array = arrange_like(array * 0.75 if role.guessed else ordinary(self.rng, array.shape, role), array)
-            elif (role.below or role.total) and role.order == "any" and not role.guessed:
-                array = arrange_like(np.flip(array), array)
-            arrays.append(array)
-        decoy = self.example.changed(arrays=arrays, earlier=None, upstream=None)
-        if sized_by_values:
-            assert self.subject.output_types
+        decoy = decoy_for(self.example)
+        if self.subject.kernel.writes and self.subject.output_types is not None:
+            # The decoy writes into outputs of the example's sizes, which may have depended on its values.
             try:
                 if self.subject.output_types(decoy.inputs, decoy.attrs) != self.types:
                     return self.example
@@ -247,7 +287,7 @@ class Trial:
         gradients = self.call_backward()
         again = self.call_backward(first=False) if self.example.size < LARGE else gradients
         missing = [position for position in self.example.float_positions if gradients[position] is None]
-        self.bench.without_gradient.update(self.example.names[position] for position in missing)
+        self.bench.coverage.without_gradient.update(self.example.names[position] for position in missing)
         if len(missing) < len(self.example.float_positions):
             for attempt in [gradients] if _identical(gradients, again) else [gradients, again]:
                 GradientJudge(self.claim(attempt), evidence).judge(focus)
@@ -287,9 +327,13 @@ class Trial:
         def forward(arrays: Arrays) -> list[np.ndarray]:
             return leaves(self.runner.bare_forward(handed_over(example, arrays, False), example.attrs, self.types))
 
-        def backward(arrays: Arrays) -> Gradients:
+        def backward(arrays: Arrays, move_output: Callable[[np.ndarray], np.ndarray] | None = None) -> Gradients:
             rounded = [np.asarray(new, own.dtype) for new, own in zip(arrays, example.arrays, strict=True)]
-            moved = forward([array.copy() for array in rounded])
+            moved = (
+                [move_output(each) if is_float(each.dtype) else each for each in outputs]
+                if move_output
+                else forward([array.copy() for array in rounded])
+            )
             result = with_leaves(self.result, [np.asarray(a, b.dtype) for a, b in zip(moved, outputs, strict=True)])
             upstream = map_leaves(lambda each: arrange_like(each.copy(), each), self._nested_upstream())
             laid_out = [

@@ -5,16 +5,16 @@ from __future__ import annotations
 from oplab.checker.coverage import Coverage
 from oplab.checker.report import Report
 from oplab.checker.search import Findings
-from oplab.checker.trial import Bench
+from oplab.checker.subject import Subject
 
 _LEAST_EXAMPLES = 20
 
 
-def passing_report(bench: Bench, findings: Findings, seed: int, wanted: int, is_replay: bool) -> Report:
+def passing_report(subject: Subject, findings: Findings, seed: int, wanted: int, is_replay: bool) -> Report:
     """The report when nothing failed. A replay only asks whether one example still fails, however little it shows."""
-    coverage, subject = findings.coverage, bench.subject
-    judged = [part for part, evidence in bench.evidence.items() if evidence.judged]
-    doubt = _doubt(bench, findings, wanted, is_replay)
+    coverage = findings.coverage
+    judged = [part for part, evidence in coverage.evidence.items() if evidence.judged]
+    doubt = _doubt(subject, findings, wanted, is_replay)
     count = f"{coverage.examples} example{'s' * (coverage.examples != 1)}"
     return Report(
         subject.name,
@@ -22,19 +22,16 @@ def passing_report(bench: Bench, findings: Findings, seed: int, wanted: int, is_
         doubt or f"{' and '.join(judged)} right on {count}",
         seed,
         coverage.examples,
-        resolution={} if doubt else {part: bench.evidence[part].resolution for part in judged},
-        tried={
-            **coverage.tried(),
-            **({"memory": ", ".join(bench.runner.memory_guards())} if coverage.examples else {}),
-        },
-        skipped=_skipped(bench, coverage),
-        notes=[*findings.notes, *reference_notes(bench)],
+        resolution={} if doubt else {part: coverage.evidence[part].resolution for part in judged},
+        tried=coverage.tried(),
+        skipped=_skipped(subject, coverage),
+        notes=[*subject.notes, *findings.notes, *reference_notes(coverage)],
         interrupted=findings.interrupted,
     )
 
 
-def reference_notes(bench: Bench) -> list[str]:
-    narrowest = bench.reference and bench.reference.narrowest
+def reference_notes(coverage: Coverage) -> list[str]:
+    narrowest = " and ".join(sorted(coverage.reference_dtypes))
     return (
         [f"the reference computed in {narrowest}, not float64, so its own rounding was allowed for"]
         if narrowest
@@ -42,8 +39,8 @@ def reference_notes(bench: Bench) -> list[str]:
     )
 
 
-def _doubt(bench: Bench, findings: Findings, wanted: int, is_replay: bool) -> str:
-    coverage, subject, evidence = findings.coverage, bench.subject, bench.evidence
+def _doubt(subject: Subject, findings: Findings, wanted: int, is_replay: bool) -> str:
+    coverage, evidence = findings.coverage, findings.coverage.evidence
     if findings.interrupted:
         return f"interrupted after {coverage.examples} of {wanted} examples, none of which failed"
     if coverage.examples < min(max(wanted // 10, 1), _LEAST_EXAMPLES):
@@ -70,16 +67,16 @@ def _doubt(bench: Bench, findings: Findings, wanted: int, is_replay: bool) -> st
     return ""
 
 
-def _skipped(bench: Bench, coverage: Coverage) -> list[str]:
-    lines = [] if bench.subject.reference else ["forward: not compared, as there is no reference"]
-    for part, evidence in bench.evidence.items():
+def _skipped(subject: Subject, coverage: Coverage) -> list[str]:
+    lines = [] if subject.reference else ["forward: not compared, as there is no reference"]
+    for part, evidence in coverage.evidence.items():
         lines += [f"{part}, in {count} of the examples: {reason}" for reason, count in sorted(evidence.skipped.items())]
-    if bench.without_gradient:
-        lines.append(f"backward: no gradient was given for {', '.join(sorted(bench.without_gradient))}")
+    if coverage.without_gradient:
+        lines.append(f"backward: no gradient was given for {', '.join(sorted(coverage.without_gradient))}")
     if coverage.refused:
         lines.append(f"not tried, as the kernel has no build for it: {'; '.join(sorted(coverage.refused))}")
     if coverage.outside:
         lines.append(
             f"{coverage.outside.total()} drawn outside the domain, as when {coverage.outside.most_common(1)[0][0]}"
         )
-    return lines
+    return [*lines, *subject.skipped]

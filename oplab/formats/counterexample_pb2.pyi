@@ -9,7 +9,7 @@ DESCRIPTOR: _descriptor.FileDescriptor
 class Example(_message.Message):
     __slots__ = ("inputs", "attrs", "upstream", "earlier", "roles", "sizes")
     class Role(_message.Message):
-        __slots__ = ("name", "axes", "low", "high", "nonfinite", "layouts", "below", "total", "order", "guessed", "fixed")
+        __slots__ = ("name", "axes", "low", "high", "nonfinite", "layouts", "below", "total", "order", "guessed", "fixed", "or_values")
         NAME_FIELD_NUMBER: _ClassVar[int]
         AXES_FIELD_NUMBER: _ClassVar[int]
         LOW_FIELD_NUMBER: _ClassVar[int]
@@ -21,6 +21,7 @@ class Example(_message.Message):
         ORDER_FIELD_NUMBER: _ClassVar[int]
         GUESSED_FIELD_NUMBER: _ClassVar[int]
         FIXED_FIELD_NUMBER: _ClassVar[int]
+        OR_VALUES_FIELD_NUMBER: _ClassVar[int]
         name: str
         axes: _containers.RepeatedScalarFieldContainer[str]
         low: float
@@ -32,7 +33,8 @@ class Example(_message.Message):
         order: str
         guessed: bool
         fixed: bool
-        def __init__(self, name: _Optional[str] = ..., axes: _Optional[_Iterable[str]] = ..., low: _Optional[float] = ..., high: _Optional[float] = ..., nonfinite: bool = ..., layouts: _Optional[_Iterable[str]] = ..., below: _Optional[str] = ..., total: _Optional[str] = ..., order: _Optional[str] = ..., guessed: bool = ..., fixed: bool = ...) -> None: ...
+        or_values: _containers.RepeatedScalarFieldContainer[int]
+        def __init__(self, name: _Optional[str] = ..., axes: _Optional[_Iterable[str]] = ..., low: _Optional[float] = ..., high: _Optional[float] = ..., nonfinite: bool = ..., layouts: _Optional[_Iterable[str]] = ..., below: _Optional[str] = ..., total: _Optional[str] = ..., order: _Optional[str] = ..., guessed: bool = ..., fixed: bool = ..., or_values: _Optional[_Iterable[int]] = ...) -> None: ...
     class Named(_message.Message):
         __slots__ = ("name", "value")
         NAME_FIELD_NUMBER: _ClassVar[int]

@@ -49,6 +49,7 @@ class Array:
     below: str | None = None
     total: str | None = None
     order: str = "any"
+    or_value: int | Formula | None = None
 
     def __repr__(self) -> str:
         words = [repr(" ".join(map(str, self.dims)))]
@@ -117,14 +118,23 @@ def arrays(dims: str, *, dtype: Any, nonfinite: bool = False, **shaping: Unpack[
     return _describe("arrays", dims, dtype, kinds, shaping, nonfinite=nonfinite)
 
 
-def indices(dims: str, *, below: str, dtype: Any = "int64", order: str = "any", **shaping: Unpack[Shaping]) -> Array:
+def indices(
+    dims: str,
+    *,
+    below: str,
+    dtype: Any = "int64",
+    order: str = "any",
+    or_value: int | Formula | None = None,
+    **shaping: Unpack[Shaping],
+) -> Array:
     """Integers from 0 to one under the size named `below`.
 
     `order` is `"any"`, `"sorted"` (ascending, with repeats) or `"distinct"` (any order, without repeats).
+    `or_value` is one further value to mix in, such as an ignore index. It may be a function of attributes.
     """
     if order not in ("any", "sorted", "distinct"):
         raise DefinitionError(f"indices({dims!r}): order must be 'any', 'sorted' or 'distinct', got {order!r}")
-    return _describe("indices", dims, dtype, {"integer"}, shaping, below=below, low=0, order=order)
+    return _describe("indices", dims, dtype, {"integer"}, shaping, below=below, low=0, order=order, or_value=or_value)
 
 
 def lengths(

@@ -102,7 +102,8 @@ def require_indexing_values(signature: Signature, operands: Mapping[str, Any], a
     sizes = match_sizes(signature, operands, attrs)
     for name, array, values in described_operands(signature, operands):
         if sizes.get(array.below or "") is not None:
-            require_indices(name, values, sizes[array.below or ""])
+            other = evaluate(array.or_value, {**attrs, **sizes}.__getitem__)
+            require_indices(name, values if other is None else values[values != other], sizes[array.below or ""])
         if sizes.get(array.total or "") is not None:
             least = evaluate(array.low, {**attrs, **sizes}.__getitem__)
             require_lengths(name, values, sizes[array.total or ""], least)

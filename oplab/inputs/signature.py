@@ -79,7 +79,7 @@ class Signature:
         candidates = [*self.sizes.values(), *self.attrs.values()]
         for described in (*self.arrays, *self.arguments, *self.attrs.values()):
             if isinstance(described, Array | Number):
-                candidates += [described.low, described.high]
+                candidates += [described.low, described.high, getattr(described, "or_value", None)]
             elif isinstance(described, Choice):
                 candidates += described.values
         return filter(inspect.isfunction, candidates)

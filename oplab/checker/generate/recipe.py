@@ -134,8 +134,8 @@ class Recipe:
         for slot in self.slots:
             if slot.described.total and not self._count(slot):
                 self._resize(slot.described.total, 0)
-            elif (name := slot.described.total or slot.described.below) and self.lookup(name) < self._needed(slot):
-                self._resize(name, self._needed(slot) + self.lookup(name))
+            elif (axis := slot.described.total or slot.described.below) and self.lookup(axis) < self._needed(slot):
+                self._resize(axis, self._needed(slot) + self.lookup(axis))
 
     def _resize(self, name: str, least: int) -> None:
         if name in self.sizes:
@@ -221,6 +221,8 @@ class Recipe:
                 raise Unsatisfiable
             axes = tuple(axis if isinstance(axis, str) else None for axis in slot.axes)
             role = Role(slot.name, axes, low, high, described.nonfinite, described.layouts)
+            other = evaluate(described.or_value, self.lookup)
+            role = replace(role, or_values=() if other is None else (other,))
             roles.append(replace(role, below=described.below, total=described.total, order=described.order))
         named = [name for role in roles for name in (*role.axes, role.below, role.total) if name]
         return Domain(tuple(roles), {name: self.lookup(name) for name in [*self.sizes, *named]}, self.allowed, self)
@@ -245,6 +247,8 @@ class Recipe:
             if role.below:
                 top = min(domain.sizes[role.below], np.iinfo(dtype).max + 1)
                 values = np.asarray(patterns.fill_indices(rng, shape, top, role.order), dtype)
+                if role.or_values and rng.random() < 0.5:
+                    values[rng.random(shape) < 0.3] = role.or_values[0]
             elif role.total:
                 if domain.sizes[role.total] > np.iinfo(dtype).max:
                     raise Unsatisfiable

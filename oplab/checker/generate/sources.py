@@ -67,7 +67,7 @@ class Described(Source):
         self.shrink_attempts = 150 if any(self.embedded) else 30
 
     def propose(self, drawn: Any) -> Proposal:
-        block, *values = drawn if any(self.embedded) else (drawn, *self.embedded)
+        block, values = (drawn[0], drawn[1:]) if any(self.embedded) else (drawn, self.embedded)
         draws = Draws(block, self.slots)
         which = draws.below("signature", len(self.menus))
         menu, given = self.menus[which], values[which]
@@ -85,7 +85,7 @@ class Described(Source):
 
 
 def _embedded_strategies(signature: Signature) -> dict[Any, st.SearchStrategy[Any]]:
-    described = {**dict(enumerate(signature.arguments)), **signature.attrs}
+    described: dict[Any, Any] = {**dict(enumerate(signature.arguments)), **signature.attrs}
     return {where: each for where, each in described.items() if isinstance(each, st.SearchStrategy)}
 
 

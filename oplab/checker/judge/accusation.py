@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from oplab.checker.judge.differences import Differences, Direction, FlatInputs, Slope, dot, flatten, norm
+from oplab.checker.judge.differences import Differences, Direction, FlatInputs, Slope, dot, flatten, multipliers, norm
 from oplab.checker.judge.oracle import Arrays, Oracle, limits_of, magnitude
 from oplab.checker.judge.rounding import LARGE, Rounding, ulps_allowed
 from oplab.checker.subject import Subject
@@ -26,7 +27,7 @@ class Claim:
         subject: Subject,
         differences: Differences,
         gradients: Gradients,
-        backward: Callable[[Arrays], Gradients],
+        backward: Callable[..., Gradients],
         exact: Callable[[Arrays], Gradients] | None,
         rng: np.random.Generator,
     ) -> None:
@@ -55,6 +56,12 @@ class Claim:
     def claimed_at(self, arrays: Arrays) -> np.ndarray:
         return self._gradient_at(self._backward, arrays)
 
+    def claimed_with_output_moved(self, relative: float, rng: np.random.Generator) -> np.ndarray:
+        def move(output: np.ndarray) -> np.ndarray:
+            return np.asarray(output * (1 + relative * multipliers(rng, output.size).reshape(output.shape)))
+
+        return self._gradient_at(lambda arrays: self._backward(arrays, move), self.flat.example.arrays)
+
     def estimate(self, direction: Direction) -> Slope | None:
         if self.exact_values is None:
             return self.differences.estimate(direction)
@@ -70,10 +77,6 @@ class Claim:
             return direction.along(self._gradient_at(self._exact, self.flat.arrays(point.copy())))
         return self.differences.at(point, direction)
 
-    def dense_direction(self) -> Direction:
-        signs = self.rng.integers(0, 2, self.flat.sizes.size, np.int8) * 2 - 1
-        return Direction(slice(0, signs.size), self.flat.sizes * signs)
-
     def bounded_slope(self, direction: Direction) -> float | None:
         """The slope, if the function is nowhere near infinitely steep here, so that inf or NaN cannot be right."""
         position, _ = self.flat.locate(direction.first)
@@ -88,8 +91,9 @@ class Claim:
             exact = direction.along(self.exact_values)
             largest = limits_of(self.flat.example.arrays[position].dtype)[1]
             return exact if abs(exact / direction.amounts[0]) < largest / 16 else None
-        quotients = self._calm_quotients(direction)
-        if quotients is None or self._calm_quotients(self.dense_direction()) is None:
+        quotients, sizes = self._calm_quotients(direction), self.flat.sizes
+        dense = Direction(slice(0, sizes.size), sizes * multipliers(self.flat.example.rng(), sizes.size))
+        if quotients is None or self._calm_quotients(dense) is None:
             return None
         steepest = max(dot(abs(self.differences.weights), abs(quotients)), float(abs(quotients).max(initial=0)))
         if steepest / float(direction.amounts[0]) > limits_of(self.flat.example.arrays[position].dtype)[1] / 16:
@@ -98,7 +102,8 @@ class Claim:
 
     def _calm_quotients(self, direction: Direction) -> np.ndarray | None:
         """Each output's one-sided quotient, if none keeps growing as the step shrinks."""
-        differences, fine_step = self.differences, 4 * self.epsilon
+        # A fine oracle steps off the kernel's grid, on which a function may be finite though it is nowhere else.
+        differences, fine_step = self.differences, (4.3 if self.differences.is_fine else 4) * self.epsilon
         coarse_step = min(256 * fine_step, 0.25)
         sides = []
         for sign in (1, -1):
@@ -134,7 +139,7 @@ class Accusation:
 
     def __init__(self, claim: Claim, direction: Direction) -> None:
         self.claim, self.direction = claim, direction
-        self.flat, self.differences, self.rng = claim.flat, claim.differences, claim.rng
+        self.flat, self.differences, self.rng = claim.flat, claim.differences, claim.flat.example.rng(direction.first)
         self.claimed = direction.along(claim.values)
         self.slope, self.doubt, self.allowance = math.nan, math.inf, 0.0
         self.excuse = ""
@@ -234,13 +239,25 @@ class Accusation:
         rounding.measure_ordinary_scale()
         rounding.climb(64)
         smallest = limits_of(claim.gradients[self.flat.locate(direction.first)[0]].dtype)[0]  # type: ignore[union-attr]
-        self.allowance += float(np.max(rounding.tolerance(0))) + smallest * float(abs(direction.amounts).sum())
+        self.allowance += max(float(np.max(rounding.tolerance(0))), self._saved_output_rounding())
+        self.allowance += smallest * float(abs(direction.amounts).sum())
+
+    def _saved_output_rounding(self) -> float:
+        """A backward that works from the saved output, as in `exp(x - logsumexp)`, inherits that output's rounding."""
+        ulps, changes = min(64, 0.25 / self.claim.epsilon), [0.0]
+        for _ in range(4):
+            with contextlib.suppress(Exception):
+                moved = self.direction.along(self.claim.claimed_with_output_moved(ulps * self.claim.epsilon, self.rng))
+                changes.append(0 if math.isnan(moved) else abs(moved - self.claimed))
+        return max(changes) * 4 / ulps
 
     def _is_a_valid_subgradient(self) -> bool:
         """Whether the slopes at points within rounding of this one can account for the claim."""
         claim, direction = self.claim, self.direction
         excess = self.error - self.doubt - self.allowance
-        dense = claim.dense_direction()
+        dense = Direction(
+            slice(0, self.flat.sizes.size), self.flat.sizes * self.rng.standard_normal(self.flat.sizes.size, np.float32)
+        )
         near, around = self._sample(12, [direction, dense], true=False)
         steady = np.all(abs(near - self.claimed) <= excess / 4)
         is_group = direction.amounts.size > 1
@@ -248,9 +265,10 @@ class Accusation:
         if steady and (is_group or not crowded):
             return False
         small = self.flat.values.size <= _SMALL
+        rough = bool(np.ptp(around) > excess / 16) and crowded
         if claim.knows_slopes_nearby or small:
             near, around = self._sample(48 if small else 12, [direction, dense], true=claim.knows_slopes_nearby)
-        rough = not np.ptp(around) <= excess / 16
+        rough |= not np.ptp(around) <= excess / 16
         if steady and not rough:
             return False
         if is_group and not claim.knows_slopes_nearby:

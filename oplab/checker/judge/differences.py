@@ -35,6 +35,11 @@ def norm(vector: np.ndarray) -> float:
     return largest * float(np.linalg.norm(vector / largest))
 
 
+def multipliers(rng: np.random.Generator, count: int) -> np.ndarray:
+    """For a random direction. Few bits, so that steps stay exact; unequal, so that errors do not cancel."""
+    return (np.array([4, 5, 6, 7, -4, -5, -6, -7], np.float32) / 4)[rng.integers(0, 8, count, np.uint8)]
+
+
 def dot(first: np.ndarray, second: np.ndarray) -> float:
     return float(np.einsum("i,i", first, second, dtype=np.float64, casting="unsafe"))
 

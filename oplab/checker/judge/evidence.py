@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 _ENOUGH = 6
 _PERSISTENCE = 60
@@ -33,6 +35,16 @@ class Evidence:
     def record_resolution(self, resolution: float) -> None:
         self.measured += 1
         self.resolution = min(self.resolution, resolution)
+
+    def absorb(self, other: Mapping[str, Any]) -> None:
+        self.judged += other["judged"]
+        self.skipped.update(other["skipped"])
+        self.nonzero |= other["nonzero"]
+        self.resolution = min(self.resolution, other["resolution"])
+
+    def measure_sparingly(self) -> None:
+        """From now on, only as much as it takes to show that zeros would not pass."""
+        self.measured = max(self.measured, _PERSISTENCE)
 
     @property
     def zeros_would_pass(self) -> bool:

@@ -14,7 +14,7 @@ import numpy as np
 
 from oplab.checker.failure import Fault, format_index, format_number, format_pair, unravel
 from oplab.checker.judge.accusation import Accusation, Claim
-from oplab.checker.judge.differences import Direction, Slope, norm
+from oplab.checker.judge.differences import Direction, Slope, multipliers, norm
 from oplab.checker.judge.evidence import Evidence
 from oplab.checker.judge.oracle import magnitude
 from oplab.checker.judge.rounding import LARGE
@@ -96,13 +96,17 @@ class GradientJudge:
         rounding = 16 * self.claim.epsilon * norm(terms) + self.output_rounding * math.sqrt(
             terms.size / self.flat.values.size
         )
-        self._note(slope, claimed)
         error = abs(claimed - slope.value)
-        return (error / (slope.doubt + rounding + 1e-300) if math.isfinite(error) else math.inf), slope
+        suspicion = error / (slope.doubt + rounding + 1e-300) if math.isfinite(error) else math.inf
+        self._note(slope, claimed, suspicion)
+        return suspicion, slope
 
-    def _note(self, slope: Slope, claimed: float) -> None:
+    def _note(self, slope: Slope, claimed: float, suspicion: float) -> None:
         fine = self.claim.differences.is_fine
-        self.evidence.nonzero |= abs(slope.value) > 100 * slope.doubt or (claimed != 0 and not fine)
+        # A slope that disputes the claim may be a jump, so it is left for an accusation to measure.
+        self.evidence.nonzero |= (abs(slope.value) > 100 * slope.doubt and suspicion <= 1) or (
+            claimed != 0 and not fine
+        )
         if slope.doubt <= max(abs(slope.value), abs(claimed), self.output_rounding if fine else 0):
             self.informative = True
         else:
@@ -110,7 +114,7 @@ class GradientJudge:
 
     def _searches(self) -> Iterator[_Units]:
         sizes = np.where(self.claim.judged, self.flat.sizes, 0)
-        amounts = sizes * self._multipliers(sizes.size)
+        amounts = sizes * multipliers(self.rng, sizes.size)
         del sizes
         for span in self.flat.spans.values():
             count = span.stop - span.start
@@ -124,10 +128,6 @@ class GradientJudge:
                     )
         yield from self._tied_groups()
 
-    def _multipliers(self, count: int) -> np.ndarray:
-        """Few bits, so that steps stay exact; unequal, so that errors do not cancel."""
-        return (np.array([4, 5, 6, 7, -4, -5, -6, -7], np.float32) / 4)[self.rng.integers(0, 8, count, np.uint8)]
-
     def _tied_groups(self) -> Iterator[_Units]:
         """Moving equal values together is smooth even for a max, so a tie that is counted twice shows."""
         values = self.flat.values[:LARGE]
@@ -140,7 +140,7 @@ class GradientJudge:
         members = order[np.append(equal, False) | np.append(False, equal)]
         starts = np.flatnonzero(np.append(True, values[members][1:] != values[members][:-1]))
         edges = np.append(starts, members.size)
-        amounts = np.repeat(self.flat.sizes[members[starts]] * self._multipliers(starts.size), np.diff(edges))
+        amounts = np.repeat(self.flat.sizes[members[starts]] * multipliers(self.rng, starts.size), np.diff(edges))
         yield _Units(0, starts.size, lambda a, b: Direction(members[edges[a] : edges[b]], amounts[edges[a] : edges[b]]))
 
     def _search(self, units: _Units) -> None:
@@ -177,6 +177,7 @@ class GradientJudge:
         accusation = Accusation(self.claim, direction)
         if accusation.holds():
             raise self._fault(direction, accusation.slope, accusation.severity)
+        self.evidence.nonzero |= abs(accusation.slope) > 4 * accusation.doubt
         if accusation.excuse:
             self.skipped.add(accusation.excuse)
 
@@ -224,7 +225,8 @@ class GradientJudge:
             total, want = (
                 format_number(float(f"{each / amount:.5g}")) for each in (direction.along(self.claim.values), slope)
             )
-            message = f"the gradients of the tied {', '.join(listed)}{more} add up to {total} where their joint slope is {want}"
+            tied = ", ".join(listed) + more
+            message = f"the gradients of the tied {tied} add up to {total} where their joint slope is {want}"
         details = {
             "label": f"gradient of {name}",
             "got": got,

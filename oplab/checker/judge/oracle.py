@@ -49,7 +49,7 @@ def handed_over(example: Example, arrays: Arrays, wide: bool) -> tuple[object, .
     for array, own, role in zip(arrays, example.arrays, example.roles, strict=True):
         dtype = FLOAT64 if wide and is_float(own.dtype) else own.dtype
         placed.append(role.plain(np.array(array, dtype, order="C", copy=True if array is own else None)))
-    return with_arrays(example.inputs, placed)  # type: ignore[no-any-return]
+    return with_arrays(example.inputs, placed)
 
 
 @dataclass

@@ -7,6 +7,7 @@ conditioned input excuses an error, and an unstable formula on a benign input do
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -64,16 +65,19 @@ class Rounding:
 
     def measurements(self, rounds: int = 3) -> Iterator[None]:
         """Pauses after each, from the cheapest on. Later rounds make it unlikely that the random moves all miss."""
+        steps: list[Callable[[], None]] = [self.count_terms]
+        if self.example.float_positions:
+            steps = [
+                self.measure_ordinary_scale,
+                partial(self.climb, 1, NEAR_ULPS),
+                self.count_terms,
+                partial(self.climb, 4 * NEAR_ULPS),
+            ]
+            steps += [partial(self.climb, 1)] * (rounds - 1 if self.example.size < LARGE else 0)
         yield
-        if not self.example.float_positions:
-            yield self.count_terms()
-            return
-        yield self.measure_ordinary_scale()
-        yield self.climb(1, NEAR_ULPS)
-        yield self.count_terms()
-        yield self.climb(4 * NEAR_ULPS)
-        for _ in range(1, rounds if self.example.size < LARGE else 1):
-            yield self.climb(1)
+        for step in steps:
+            step()
+            yield
 
     def measure(self) -> Rounding:
         for _ in self.measurements(rounds=1):

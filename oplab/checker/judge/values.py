@@ -37,7 +37,7 @@ def typed_outputs(
             )
         details = {"label": label, "got": output, "expected": model}
         for shape, source in (
-            (wanted and wanted.shape, "declared shape is"),
+            (getattr(wanted, "shape", None), "declared shape is"),
             (getattr(model, "shape", None), "reference has"),
         ):
             if shape is not None and not shapes_agree(output.shape, shape):
@@ -78,8 +78,6 @@ def errors_of(got: np.ndarray, expected: np.ndarray) -> np.ndarray:
         largest = limits_of(got.dtype)[1]
         overflowed = np.isinf(got) & (np.sign(got) == np.sign(expected)) & np.isfinite(expected)
         np.copyto(errors, np.maximum(largest - abs(expected.astype(np.float64)), 0), where=overflowed)
-        saturated = np.isinf(expected) & (got == np.sign(expected) * largest)
-        np.copyto(errors, np.inf, where=saturated)
     return errors
 
 
@@ -170,12 +168,12 @@ class ValueJudge:
         have, want = format_pair(got[index], expected[index])
         where = "" if got.size == 1 and len(outputs) == 1 else f"{label}{format_index(index)} is "
         message = f"{where}{have} where the reference has {want}"
-        nonfinite = is_float(got.dtype) and errors[index] == np.inf
+        nonfinite = is_float(got.dtype) and not (np.isfinite(got[index]) and np.isfinite(expected[index]))
         if nonfinite and poison.is_poison(got, poison.AROUND_INPUTS)[index]:
             message += ": it was read from outside an input"
         elif nonfinite and poison.is_poison(got, poison.IN_FREE_MEMORY)[index]:
             message += ": it comes from memory that was never written"
-        elif np.isfinite(excess[index]) and not self.subject.has_own_tolerance:
+        elif np.isfinite(excess[index]) and not nonfinite and not self.subject.has_own_tolerance:
             message += f" (rounding explains {tolerance[index]:.2g})"
         details = {"label": label, "got": got, "expected": expected, "wrong": wrong, "index": index}
         return Fault("nonfinite" if nonfinite else "value", message, severity=float(excess[index]), **details)

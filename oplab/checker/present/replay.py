@@ -20,6 +20,7 @@ import numpy as np
 from oplab.checker.arrangement import layout_name
 from oplab.checker.domain import ORDINARY
 from oplab.checker.example import Example
+from oplab.checker.request import Adapter
 from oplab.layout import Layout
 from oplab.operators import Operator, registry
 from oplab.types import TensorType, dtype_name, is_float
@@ -45,7 +46,7 @@ class CodeWriter:
         self.variables = variables
         self.imports = ["import numpy as np", "import oplab"]
         self.lines: list[str] = []
-        self.taken = {"np", "oplab", "example", "base64", "zlib"}
+        self.taken = {"np", "oplab", "example", "base64", "zlib", "ml_dtypes"}
 
     def code(self) -> str:
         return "\n".join([*dict.fromkeys(self.imports), "", *self.lines])
@@ -65,7 +66,7 @@ class CodeWriter:
         if isinstance(value, np.generic):
             return f"{self.array(np.asarray(value))}[()]"
         if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
-            return f"np.dtype({dtype_name(np.dtype(value))!r})"
+            return f"np.dtype({self.dtype(np.dtype(value))})"
         if isinstance(value, TensorType):
             return f"oplab.TensorType({dtype_name(value.dtype)!r}, {value.shape})"
         if isinstance(value, float) and not math.isfinite(value):
@@ -75,8 +76,14 @@ class CodeWriter:
             return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
         return repr(value) if isinstance(value, bool | int | float | str | bytes | None) else self.name_of(value)
 
+    def dtype(self, dtype: np.dtype) -> str:
+        if dtype_name(dtype) != "bfloat16":
+            return repr(dtype_name(dtype))
+        self.imports.insert(0, "import ml_dtypes")
+        return "ml_dtypes.bfloat16"
+
     def array(self, array: np.ndarray) -> str:
-        dtype = repr(dtype_name(array.dtype))
+        dtype = self.dtype(array.dtype)
         if not array.size:
             return f"np.empty({array.shape}, {dtype})"
         if array.size > 4 and array.tobytes() == array.flat[:1].tobytes() * array.size:
@@ -85,7 +92,8 @@ class CodeWriter:
             values = f"np.array({self._literal(array)}, {dtype})"
         elif len(packed := zlib.compress(array.tobytes(), 1)) <= PACKED_BYTES:
             self.imports[:0] = ["import base64", "import zlib"]
-            values = f"np.frombuffer(zlib.decompress(base64.b64decode({base64.b64encode(packed)!r})), {dtype}).reshape({array.shape})"
+            data = f"zlib.decompress(base64.b64decode({base64.b64encode(packed)!r}))"
+            values = f"np.frombuffer({data}, {dtype}).reshape({array.shape})"
         else:
             raise TooLarge
         layout = Layout.of(array)
@@ -106,6 +114,8 @@ class CodeWriter:
             public = getattr(sys.modules["oplab.ops"], value.name, None) is value
             return f"oplab.ops.{value.name}" if public else f"oplab.operators.registry.lookup({value.key!r})"
         name = self._imported(value) or self._variable(value) or _lambda_source(value)
+        if name is None and isinstance(value, Adapter):
+            return value.code(self.name_of)
         if name is None:
             name = self.assign(
                 getattr(value, "__name__", "function"), "...  # fill this in: it has no name to import it by"
@@ -189,7 +199,7 @@ def _lambda_source(value: Any) -> str | None:
         node
         for node in ast.walk(tree)
         if isinstance(node, ast.Lambda) and node.lineno == code.co_firstlineno
-        if all((node.lineno, node.col_offset) <= place <= (node.end_lineno, node.end_col_offset) for place in places)  # type: ignore[operator]
+        if all((node.lineno, node.col_offset) <= place <= (node.end_lineno, node.end_col_offset) for place in places)
     ]
     return ast.unparse(candidates[-1]) if candidates else None
 

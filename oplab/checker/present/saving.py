@@ -57,7 +57,7 @@ def _encode(found: Counterexample) -> schema.Counterexample:
         outputs=[{"dtype": encode_dtype(output.dtype), "shape": output.shape} for output in found._outputs],
         node=found.node,
         graph=None if found.graph is None else graph_to_text(found.graph),
-        cause=found.cause and _encode(found.cause),
+        cause=_encode(found.cause) if found.cause else None,
     )
 
 
@@ -90,7 +90,7 @@ def _encode_step(step: Failure) -> schema.Counterexample.Step:
         position=encode_attribute(step.position),
         severity=step.severity,
         **{name: getattr(step, name) for name in _TEXTS},
-        **{name: encode_tensor(array) for name in _TENSORS if (array := getattr(step, name)) is not None},
+        **{name: encode_tensor(array) for name in _TENSORS if (array := getattr(step, name)) is not None},  # type: ignore[arg-type]
     )
 
 
@@ -126,7 +126,7 @@ def _encode_example(example: Example) -> schema.Example:
         inputs=map(encode_attribute, example.inputs),
         attrs=_named(example.attrs),
         upstream=encode_attribute(example.upstream),
-        earlier=example.earlier and _encode_example(example.earlier),
+        earlier=_encode_example(example.earlier) if example.earlier else None,
         roles=[{**dataclasses.asdict(role), "axes": [axis or "" for axis in role.axes]} for role in example.roles],
         sizes=_named(example.domain.sizes),
     )
@@ -136,7 +136,8 @@ def _decode_role(message: schema.Example.Role) -> Role:
     _require(bool(message.layouts) and set(message.layouts) <= set(LAYOUTS), f"{message.name} has unknown layouts")
     fields = {field.name: getattr(message, field.name) for field in dataclasses.fields(Role)}
     fields |= {"axes": tuple(axis or None for axis in message.axes), "layouts": tuple(message.layouts)}
-    return Role(**fields | {"below": message.below or None, "total": message.total or None})
+    fields |= {"below": message.below or None, "total": message.total or None}
+    return Role(**fields | {"or_values": tuple(message.or_values)})  # type: ignore[arg-type]
 
 
 def _decode_example(message: schema.Example) -> Example:

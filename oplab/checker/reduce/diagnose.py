@@ -55,12 +55,12 @@ def with_every_slope(bench: Bench, failure: Failure) -> Failure:
     return replace(failure, expected=expected, wrong=np.asarray(failure.wrong | measured[2]))
 
 
-def _varied(example: Example, rng: np.random.Generator) -> Example:
+def _varied(example: Example, factor: float, rng: np.random.Generator) -> Example:
     """The same shapes and signs with other magnitudes: a pattern has to hold for more than one example."""
     arrays = []
     for array, role in zip(example.arrays, example.roles, strict=True):
         if is_float(array.dtype):
-            scaled = np.clip(array * rng.uniform(0.8, 1.25, array.shape), *role.reach)
+            scaled = np.clip(array * factor * rng.uniform(0.9, 1.1, array.shape), *role.reach)
             array = arrange_like(np.where(array == 0, ordinary(rng, array.shape, role), scaled), array)
         arrays.append(array)
     upstream = [None if g is None else arrange_like(rng.uniform(0.5, 2, g.shape), g) for g in example.upstream or ()]
@@ -74,16 +74,17 @@ def error_pattern(bench: Bench, steps: Sequence[Failure]) -> str:
     if failure.kind == "nonfinite":
         return f"it is {'NaN' if np.isnan(failure.got[failure.index]) else 'infinite'} where the function is calm"
     rng = np.random.default_rng(0)
-    examples = [_varied(failure.example, rng) for _ in range(3)]
+    examples = [_varied(failure.example, factor, rng) for factor in (1, 1.2, 0.8, 2.5, 0.3)]
     measured = [each for each in (_measured_at(bench, example, failure.position) for example in examples) if each]
-    if len(measured) < len(examples) or not all(wrong.any() for _, _, wrong in measured):
+    measured = [each for each in measured if each[2].any()]
+    if len(measured) < 3:
         return ""
     got, expected = (np.concatenate([each[column][each[2]] for each in measured]) for column in (0, 1))
     ratios = got / expected
     if not got.any():
         return "it is zero where it should not be: a term or a write is missing"
     if not expected.any():
-        return "it is not zero where the function is flat: a mask is missing"
+        return "it is not zero where the function is flat"
     if np.isfinite(ratios).all() and np.ptp(ratios) <= min(_ALIKE * abs(ratios[0]), abs(ratios[0] - 1) / 4):
         factor = float(np.median(ratios))
         return "its sign is flipped" if abs(factor + 1) < _ALIKE else f"it is off by a constant factor of {factor:.4g}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,6 +21,7 @@ from oplab.types import is_float
 
 _LAYOUT_WORDS = {"F": "in Fortran order", "offset": "at an unaligned address", "broadcast": "broadcast (stride 0)"}
 _DISTINCT_VALUES = 6
+_FEW = 4
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,11 +55,10 @@ class Explainer:
             found += exact or self._ties()
             explained = exact or any(trigger.kind == "nonfinite" for trigger in found)
             found += [] if explained else self._magnitudes(signs=not found)
-            found += self._upstream()
+            found += [] if found else self._upstream()
         sizes = list(self._sizes())
         # A tie or a layout cannot exist along an axis of one element, so that size says nothing more.
-        implied = any(trigger.kind in ("ties", "layout") for trigger in found) or len(found) > 0
-        return [trigger for trigger, size in sizes if not (implied and size == 2)] + found
+        return [trigger for trigger, size in sizes if not (found and size == 2)] + found
 
     def _first_passing(self, kind: str, attempts: Iterable[tuple[Example | None, str]]) -> list[Trigger]:
         for candidate, sentence in attempts:
@@ -152,6 +152,10 @@ class Explainer:
             moves = [
                 number + sign * step * (abs(number) or 1) for step in (self.nudge, 3 * self.nudge) for sign in (1, -1)
             ]
+            count = sum(int(np.sum(each == number)) for each in values.values())
+            if count > _FEW and number != 0:
+                continue  # in a long run of one value it is the rounding that differs
+            moves += [number + 1, number - 1] if count > 1 else []  # near neighbours of a tie are excused as a jump
             near = [
                 self._edited({part: np.where(each == number, move, each) for part, each in values.items()})
                 for move in moves
@@ -201,7 +205,7 @@ class Explainer:
             part for part in self.parts if not part.is_upstream and part.array(self.example).dtype.kind not in "bS"
         ]
         numbers = [part for part in numbers if not part.role(self.example).below and not part.role(self.example).total]
-        found = [trigger for part in numbers for trigger in self._first_passing("magnitude", self._rescalings(part))]
+        found = [trigger for part in numbers for trigger in self._passing_range(part, self._rescalings(part), (0.987,))]
         if not found and sum(magnitude(self._values(part)) > ORDINARY[1] for part in numbers) > 1:
             scaled = self._edited(
                 {part: self._values(part) / max(magnitude(self._values(part)), 1) for part in numbers}
@@ -209,11 +213,24 @@ class Explainer:
             found = self._first_passing("magnitude", [(scaled, "the inputs are large; scaled down to 1 they pass")])
         if not found and signs:
             found = [
-                trigger for part in numbers for trigger in self._first_passing("magnitude", self._sign_changes(part))
+                trigger
+                for part in numbers
+                for trigger in self._passing_range(part, self._sign_changes(part), (0.002, 0.3, 2.7))
             ]
         return found
 
-    def _rescalings(self, part: Part) -> Iterator[tuple[Example | None, str]]:
+    def _passing_range(
+        self, part: Part, attempts: Iterable[tuple[np.ndarray, str]], factors: Sequence[float]
+    ) -> list[Trigger]:
+        """One neighbour may pass by luck, so these multiples of it have to pass as well."""
+        for values, sentence in attempts:
+            others = [self._edited({part: values * factor}) for factor in factors] if part in self.floats else []
+            found = self._first_passing("magnitude", [(self._edited({part: values}), sentence)])
+            if found and all(self.passes(other) for other in others if other):
+                return found
+        return []
+
+    def _rescalings(self, part: Part) -> Iterator[tuple[np.ndarray, str]]:
         values, name = self._values(part), self._name(part)
         largest = magnitude(values)
         peak = abs(values) == largest
@@ -221,25 +238,24 @@ class Explainer:
             words = "very negative" if np.all(values[peak] < 0) else "large"
             if np.unique(abs(values[values != 0])).size == 1 and largest == round(largest):
                 nearer = np.where(peak, values - np.sign(values), values)
-                yield (
-                    self._edited({part: nearer}),
-                    f"{name} is {words}: {format_number(float(nearer[peak].flat[0]))} passes",
-                )
+                yield nearer, f"{name} is {words}: {format_number(float(nearer[peak].flat[0]))} passes"
             for factor in (2, 16, largest) if largest > 16 else (largest,):
-                yield self._edited({part: values / factor}), f"{name} is {words}: divided by {factor:.6g} it passes"
+                yield values / factor, f"{name} is {words}: divided by {factor:.6g} it passes"
         elif 0 < largest < ORDINARY[0]:
             for factor in (2, 16, 1 / largest) if largest < 1 / 16 else (1 / largest,):
-                yield self._edited({part: values * factor}), f"{name} is small: multiplied by {factor:.6g} it passes"
+                yield values * factor, f"{name} is small: multiplied by {factor:.6g} it passes"
 
-    def _sign_changes(self, part: Part) -> Iterator[tuple[Example | None, str]]:
+    def _sign_changes(self, part: Part) -> Iterator[tuple[np.ndarray, str]]:
         values, name = self._values(part), self._name(part)
-        if np.any(values < 0):
-            yield self._edited({part: abs(values)}), f"{name} is negative; made positive it passes"
-        elif np.any(values > 0) and part.array(self.example).dtype.kind != "u":
-            yield self._edited({part: 0 - values}), f"{name} is positive; made negative it passes"
-        elif values.size:
-            yield self._edited({part: values - 1}), f"{name} is not negative; -1 passes"
-            yield self._edited({part: values + 1}), f"{name} is not positive; 1 passes"
+        if not values.size or part.array(self.example).dtype.kind == "u":
+            return
+        if np.all(values < 0):
+            yield -values, f"{name} is negative; made positive it passes"
+        elif np.all(values > 0):
+            yield -values, f"{name} is positive; made negative it passes"
+        elif not values.any():
+            yield values - 1, f"{name} is not negative; -1 passes"
+            yield values + 1, f"{name} is not positive; 1 passes"
 
     def _upstream(self) -> list[Trigger]:
         ones = self._edited({part: np.ones(()) for part in self.parts if part.is_upstream})

@@ -70,7 +70,7 @@ def _resized_array(
         return array
     values = array
     for axis, name in enumerate(role.axes):
-        if name in selections and not role.total:
+        if name and name in selections and not role.total:
             values = _take(values, axis, selections[name], min(max(1, role.low), role.high))
     if role.total:
         lengths = _resized_lengths(array, role, selections, old, new)
@@ -81,9 +81,10 @@ def _resized_array(
         )
         if indices is None:
             return None
-        values = indices
+        values = np.where(np.isin(values, role.or_values), values, indices)
     elif array.dtype.kind in "iu" and not role.guessed:
-        values = np.clip(values, *map(int, inner_bounds(array.dtype, role.low, role.high)))
+        low, high = inner_bounds(array.dtype, role.low, role.high)
+        values = np.clip(values, int(low), int(high))
     return arrange_like(values, array) if array.size else role.plain(np.asarray(values, array.dtype))
 
 
@@ -111,7 +112,7 @@ def _resized_lengths(
         segments = np.searchsorted(np.cumsum(values), selections[role.total], side="right")
         values = np.bincount(segments, minlength=values.size).reshape(values.shape)
     for axis, name in enumerate(role.axes):
-        if name in selections:
+        if name and name in selections:
             values = _take(values, axis, selections[name], 0)
     flat = np.maximum(values.reshape(-1), least)
     if total < least * flat.size or (total and not flat.size):

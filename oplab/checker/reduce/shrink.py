@@ -155,21 +155,13 @@ class Shrinker:
             run = min(run, self._size(name)) // 2
 
     def _select(self, selections: Selections) -> bool:
-        example, focus = self.example, focus_of(self.steps[-1])
-        if focus:
-            index = []
-            for name, at in zip(example.roles[focus.position].axes, focus.index, strict=True):
-                index += np.flatnonzero(selections[name] == at)[:1].tolist() if name in selections else [at]
-            was_focused, focus = True, replace(focus, index=tuple(index)) if len(index) == len(focus.index) else None
-        else:
-            was_focused = False
-        candidate = resized(example, selections)
-        if candidate is None or (was_focused and not focus and candidate.size >= LARGE // 16):
+        candidate, focus = resized(self.example, selections), focus_of(self.steps[-1])
+        if candidate is None:
             return False
-        if focus and any(
-            at >= size for at, size in zip(focus.index, candidate.arrays[focus.position].shape, strict=True)
-        ):
-            focus = None
+        if focus:
+            focus = _followed(focus, self.example, candidate, selections)
+            if focus is None and candidate.size >= LARGE // 16:
+                return False  # searching a large example afresh costs more than it is likely to bring
         change = ", ".join(f"{name}: {self._size(name)} → {len(kept)}" for name, kept in selections.items())
         return self._accept(candidate, change, focus)
 
@@ -265,6 +257,19 @@ class Shrinker:
             )
             if not put(sign * middle):
                 passing = middle
+
+
+def _followed(focus: Focus, before: Example, after: Example, selections: Selections) -> Focus | None:
+    """Where the wrong entry is after a cut; `None` if it was cut away."""
+    index = []
+    for name, at, size in zip(
+        before.roles[focus.position].axes, focus.index, after.arrays[focus.position].shape, strict=True
+    ):
+        found = np.flatnonzero(selections[name] == at) if name and name in selections else [at]
+        if not len(found) or found[0] >= size:
+            return None
+        index.append(int(found[0]))
+    return replace(focus, index=tuple(index))
 
 
 def _roundings(values: np.ndarray) -> Iterator[tuple[np.ndarray, str]]:

@@ -13,13 +13,14 @@ import sys
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 import cloudpickle
 import numpy as np
 
 from oplab.checker.arrangement import layout_name, with_strides
-from oplab.checker.failure import Fault
+from oplab.checker.failure import Failure, Fault
 from oplab.checker.run.runner import Runner
 from oplab.checker.subject import Subject
 from oplab.errors import DefinitionError
@@ -29,7 +30,7 @@ _START_SECONDS = 120.0
 _PR_SET_PDEATHSIG = 1
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if type(value) is np.ndarray and layout_name(value) != "C":
             layout = Layout.of(value)
@@ -66,16 +67,16 @@ class IsolatedRunner(Runner):
     def memory_guards(self) -> list[str]:
         return [*self._guards, "a worker process"]
 
-    def forward(self, *arguments: Any) -> Any:  # type: ignore[override]
+    def forward(self, *arguments: Any) -> Any:
         return self._request("forward", arguments)
 
-    def backward(self, *arguments: Any) -> Any:  # type: ignore[override]
+    def backward(self, *arguments: Any) -> Any:
         return self._request("backward", arguments)
 
-    def bare_forward(self, *arguments: Any) -> Any:  # type: ignore[override]
+    def bare_forward(self, *arguments: Any) -> Any:
         return self._request("bare_forward", arguments)
 
-    def bare_backward(self, *arguments: Any) -> Any:  # type: ignore[override]
+    def bare_backward(self, *arguments: Any) -> Any:
         return self._request("bare_backward", arguments)
 
     def close(self) -> None:
@@ -158,9 +159,10 @@ def serve() -> None:
         replies.write(dumps((status, value, runner.memory_guards() if runner and status == "done" else [])))
         replies.flush()
 
-    while sys.stdin.buffer.peek(1):
+    requests = open(0, "rb", closefd=False)  # noqa: SIM115
+    while requests.peek(1):
         try:
-            request = pickle.loads(pickle.load(sys.stdin.buffer))
+            request = pickle.loads(pickle.load(requests))
             with _reporting_compilation(reply):
                 if runner is None:
                     runner = Runner(request)
@@ -168,15 +170,19 @@ def serve() -> None:
                 else:
                     reply("done", getattr(runner, request[0])(*request[1]))
         except Fault as fault:
-            details = {**fault.details, "error": _portable(fault.details.get("error"))}
+            details = {**fault.details, "error": _portable_error(fault.details.get("error"))}
             reply("fault", (fault.kind, fault.message, details))
         except Exception as error:
-            reply("raised", _portable(error))
+            reply("raised", _portable_error(error))
 
 
-def _portable(error: BaseException | None) -> BaseException | None:
+def portable(failure: Failure) -> Failure:
+    return replace(failure, error=_portable_error(failure.error))
+
+
+def _portable_error(error: BaseException | None) -> BaseException | None:
     try:
-        return pickle.loads(dumps(error))  # type: ignore[no-any-return]
+        return pickle.loads(dumps(error))
     except Exception:
         return RuntimeError(f"{type(error).__name__}: {error}")
 
@@ -193,4 +199,4 @@ def _reporting_compilation(reply: Any) -> contextlib.AbstractContextManager[Any]
         reply("compiling" if depth else "running")
 
     listener = type("Listener", (events.Listener,), {"on_start": notify, "on_end": notify})()
-    return events.install_listener("numba:compiler_lock", listener)  # type: ignore[no-any-return]
+    return events.install_listener("numba:compiler_lock", listener)

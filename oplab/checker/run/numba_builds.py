@@ -47,7 +47,7 @@ def bounds_checked(function: Callable[..., Any]) -> Callable[..., Any] | None:
 
 def interpreted(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function` with its Numba kernels as plain Python."""
-    return _Rebuilder(lambda dispatcher, python: python).rebuild(function)  # type: ignore[no-any-return]
+    return _Rebuilder(lambda dispatcher, python: python).rebuild(function)
 
 
 def _compile_checked(dispatcher: Any, python: Callable[..., Any]) -> Any:
@@ -111,7 +111,7 @@ class _Rebuilder:
         if isinstance(value, functools.partial):
             parts = [value.func, *value.args]
             rebuilt = [self.rebuild(part) for part in parts]
-            return value if _same(parts, rebuilt) else functools.partial(*rebuilt, **value.keywords)
+            return value if _same(parts, rebuilt) else functools.partial(rebuilt[0], *rebuilt[1:], **value.keywords)
         if isinstance(value, types.ModuleType) and _may_call_kernels(value.__name__, vars(value).get("__file__")):
             return self._module(value, names)
         return value

@@ -83,7 +83,7 @@ class Runner:
         return self.gradients(self.subject.backward((upstream, output, inputs), attrs), inputs)
 
     def forward(self, inputs: Inputs, attrs: Attrs, types: Any, models: Sequence[np.ndarray], first: bool) -> Any:
-        """The result. `types` are the declared outputs; `models` resemble the result; a `first` call is bounds-checked."""
+        """`types` are the declared outputs, `models` resemble the result, and a `first` call is bounds-checked."""
 
         def attempt(hook: Hook, mark: int = poison.IN_OUTPUTS) -> Any:
             return self._fenced_forward(hook, inputs, attrs, types, models, mark)
@@ -227,7 +227,7 @@ def _dense(gradient: Any, model: np.ndarray) -> np.ndarray | None:
 def _call(function: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return function(*arguments)
-    except NotTried:
+    except (NotTried, Fault):
         raise
     except Exception as error:
         if numba_builds.is_refusal(error):
