@@ -1,0 +1,1 @@
+"""`caffe2.python`: Caffe2's names, module by module."""
