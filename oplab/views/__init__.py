@@ -5,6 +5,7 @@ No function here shares its name with a submodule, which would replace it on bei
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 import os
 from collections.abc import Iterable
@@ -14,14 +15,25 @@ from oplab.checker import Counterexample, Report
 from oplab.graph import Graph
 from oplab.operators import Operator
 from oplab.runtime import Workspace
+from oplab.views.replays import regression_test
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from oplab.views.builder import OperatorBuilder
     from oplab.views.explorer import Explorer
     from oplab.views.gradient_view import GradientView
     from oplab.views.graph import GraphView
 
-__all__ = ["explore", "gradients", "graph_view", "html_report", "operator_builder"]
+__all__ = [
+    "explore",
+    "gradient_figures",
+    "gradients",
+    "graph_view",
+    "html_report",
+    "operator_builder",
+    "regression_test",
+]
 
 
 def explore(found: Report | Counterexample | str | os.PathLike[str], target: Any = None, **keywords: Any) -> Explorer:
@@ -34,15 +46,25 @@ def explore(found: Report | Counterexample | str | os.PathLike[str], target: Any
     return Explorer(found, target, **keywords)
 
 
-def gradients(target: Any, inputs: Any = None, **keywords: Any) -> GradientView:
+def gradients(target: Any = None, inputs: Any = None, **keywords: Any) -> GradientView:
     """Plots of a claimed gradient against the measured one.
 
-    Pass a failing report or a counterexample, or else a target with concrete inputs and the keywords of `check`.
+    Pass a failing report or a counterexample, with `step=` for any but the smallest example; or else a target with
+    concrete inputs and the keywords of `check`.
     """
     from oplab.checker.study import study_gradient
     from oplab.views.gradient_view import GradientView
 
     return GradientView(study_gradient(target, inputs, **keywords))
+
+
+def gradient_figures(target: Any = None, inputs: Any = None, **keywords: Any) -> dict[str, Figure]:
+    """The plots of `gradients` as Matplotlib figures, by name, with no need of a notebook."""
+    from oplab.checker.study import study_gradient
+    from oplab.views.plots import figures
+
+    with contextlib.closing(study_gradient(target, inputs, **keywords)) as study:
+        return figures(study)
 
 
 def html_report(reports: Iterable[Report | Counterexample], *, title: str = "oplab report") -> str:

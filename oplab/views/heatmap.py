@@ -11,7 +11,8 @@ from PIL import Image, ImageColor
 
 from oplab.views.markup import PALETTE
 
-MOST_PIXELS = (96, 192)
+MOST_PIXELS = (32, 64)
+"""Few enough that a single wrong element is plain to see."""
 RAMP = ("#0b2545", "#1c6ba0", "#6db4dd", "#e3f1fa")
 """From least to greatest. All blue, so that what is marked stands out."""
 MARKS = {"wrong": PALETTE["wrong"], "inf": "#f0e442", "nan": PALETTE["accent"]}

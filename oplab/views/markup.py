@@ -71,9 +71,14 @@ def facts(rows: Iterable[tuple[str, Any]]) -> Html:
     return tag("table.facts", lines) if lines else Html()
 
 
-def code_block(code: str, *, copy: bool = True) -> Html:
-    """The copy button works inside a `Surface`."""
-    return tag("div.code", tag("pre", code), copy and tag("button.copy", "Copy", data_copy=True, type="button"))
+def heading(text: str) -> Html:
+    return tag("div.heading", text)
+
+
+def code_block(code: str, *, copy: bool = True, at_once: bool = False) -> Html:
+    """The copy button works inside a `Surface`. `at_once` presses it, for code that the user has asked to copy."""
+    button = tag("button.copy", "Copy", data_copy="now" if at_once else True, type="button")
+    return tag("div.code", tag("pre", code), copy and button)
 
 
 def error_html(error: BaseException) -> Html:

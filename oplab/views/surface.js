@@ -24,7 +24,10 @@ function render({ model, el }) {
     if (key) el.querySelector(`[data-key="${CSS.escape(key)}"]`)?.focus({ preventScroll: true });
   };
   draw();
-  model.on("change:html", draw);
+  model.on("change:html", () => {
+    draw();
+    el.querySelector('[data-copy="now"]')?.click();
+  });
 
   el.addEventListener("click", (event) => {
     if (event.target.matches("[data-copy]")) return copy(event.target);

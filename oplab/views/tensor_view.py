@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from oplab.views.base import Event, Panel, Surface
-from oplab.views.markup import Html, tag
-from oplab.views.tensors import Index, Tensor, tensor_html
+from oplab.views.markup import Html
+from oplab.views.tensors import Group, Index, Tensor, groups_html, tensor_html
 
 
 class TensorView(Surface):
@@ -20,17 +20,25 @@ class TensorView(Surface):
     def __init__(self, owner: Panel, on_pick: Callable[[Tensor, Index], None] | None = None) -> None:
         super().__init__()
         self._on_pick = on_pick
-        self._items: Sequence[Tensor | Html] = ()
+        self._groups: Sequence[Group] = ()
+        self._tensors: list[Tensor] = []
         self._cursors: dict[tuple[int, ...], Index] = {}
         self._picked: Tensor | None = None
         self.on_event(owner.guarded(self._handle))
 
     def show_tensors(self, items: Sequence[Tensor | Html], picked: Tensor | None = None) -> None:
         """Markup among the tensors is shown as it is. The cursor is drawn on `picked`, and on every large tensor."""
-        self._items, self._picked = items, picked
-        tensors = [item for item in items if isinstance(item, Tensor)]
-        self._cursors = {each.array.shape: each.start for each in sorted(tensors, key=lambda t: t.focus is not None)}
+        self.show_groups([("", items)], picked)
+
+    def show_groups(self, groups: Sequence[Group], picked: Tensor | None = None) -> None:
+        self._groups, self._picked = groups, picked
+        self._tensors = [item for _, items in groups for item in items if isinstance(item, Tensor)]
+        by_claim = sorted(self._tensors, key=lambda each: (each.focus is not None, each is picked))
+        self._cursors = {each.array.shape: each.start for each in by_claim}
         self._draw()
+
+    def cursor(self, tensor: Tensor) -> Index:
+        return self._cursors[tensor.array.shape]
 
     def pick(self, tensor: Tensor, index: Sequence[int]) -> None:
         """Moves the cursor, keeping it inside the tensor."""
@@ -42,22 +50,19 @@ class TensorView(Surface):
             self._on_pick(tensor, self._cursors[shape])
 
     def close(self) -> None:
-        self._items, self._picked = (), None
+        self._groups, self._tensors, self._picked = (), [], None
         super().close()
 
     def _draw(self) -> None:
-        cards = [
-            tensor_html(item, self._cursors[item.array.shape], key, item is self._picked)
-            if isinstance(item, Tensor)
-            else item
-            for key, item in enumerate(self._items)
-        ]
-        self.show(tag("div.cards", cards))
+        def card(tensor: Tensor) -> Html:
+            return tensor_html(tensor, self.cursor(tensor), self._tensors.index(tensor), tensor is self._picked)
+
+        self.show(groups_html(self._groups, card))
 
     def _handle(self, event: Event) -> None:
-        key = int(event.get("tensor", len(self._items)))
+        key = int(event.get("tensor", len(self._tensors)))
         # An event may be meant for tensors that have been replaced since.
-        if key >= len(self._items) or not isinstance(tensor := self._items[key], Tensor) or not tensor.array.size:
+        if key >= len(self._tensors) or not (tensor := self._tensors[key]).array.size:
             return
         shape = tensor.array.shape
         index = list(self._cursors[shape])

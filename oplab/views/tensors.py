@@ -14,7 +14,7 @@ from oplab.checker.failure import format_index
 from oplab.layout import Layout
 from oplab.types import TensorType, is_float
 from oplab.views.heatmap import MARKS, RAMP, heatmap
-from oplab.views.markup import Html, join, tag
+from oplab.views.markup import Html, heading, join, tag
 
 Index = tuple[int, ...]
 TABLE_ROWS, TABLE_COLUMNS = 10, 8
@@ -42,6 +42,10 @@ class Tensor:
     @property
     def start(self) -> Index:
         return self.focus or (0,) * self.array.ndim
+
+
+Group = tuple[str, Sequence[Tensor | Html]]
+"""A title, and what stands under it."""
 
 
 def format_element(value: Any, digits: int | None = None) -> str:
@@ -84,6 +88,14 @@ def tensors_html(tensors: Sequence[Tensor]) -> Html:
     return tag("div.cards", map(tensor_html, tensors))
 
 
+def groups_html(groups: Sequence[Group], draw: Callable[[Tensor], Html] = tensor_html) -> Html:
+    def group(title: str, items: Sequence[Tensor | Html]) -> Html:
+        cards = tag("div.cards", (draw(item) if isinstance(item, Tensor) else item for item in items))
+        return tag("div.group", title and heading(title), cards)
+
+    return tag("div.groups", (group(*each) for each in groups))
+
+
 @dataclass(frozen=True)
 class _Card:
     tensor: Tensor
@@ -113,9 +125,10 @@ class _Card:
 
     def _table(self, rows: Sequence[Index], columns: range | None) -> Html:
         has_labels = self.tensor.array.size > 1
-        label: Callable[[Index], Any] = lambda row: (
-            has_labels and len(rows[0]) > 0 and tag("th", ",".join(map(str, row)))
-        )  # noqa: E731
+
+        def label(row: Index) -> Html | None:
+            return tag("th", ",".join(map(str, row))) if has_labels and rows[0] else None
+
         head = has_labels and tag("tr", label(()), (tag("th", column) for column in columns or ()))
         lines = [
             tag("tr", label(row), [self._cell((*row, column)) for column in columns] if columns else self._cell(()))

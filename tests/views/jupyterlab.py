@@ -136,8 +136,12 @@ class JupyterLab:
     def cells(self):
         return self.page.locator(".jp-NotebookPanel:not(.lm-mod-hidden) .jp-Cell")
 
-    def _require_no_error(self, within):
-        errors = within.locator("[data-mime-type='application/vnd.jupyter.error']").all_inner_texts()
+    def _require_no_error(self, first_cell=0):
+        outputs = self.page.evaluate(
+            f"first => {_PANEL}.content.model.toJSON().cells.slice(first).flatMap(cell => cell.outputs ?? [])",
+            first_cell,
+        )
+        errors = [line for output in outputs if output["output_type"] == "error" for line in output["traceback"]]
         assert not errors, "\n".join(errors)
 
     def run(self, code):
@@ -152,9 +156,8 @@ class JupyterLab:
             code,
         )
         self._command("notebook:run-cell")
-        output = self.cells.nth(position).locator(".jp-Cell-outputArea")
-        self._require_no_error(output)
-        return output
+        self._require_no_error(position)
+        return self.cells.nth(position).locator(".jp-Cell-outputArea")
 
     def clear(self):
         """Back to the scratch notebook, with no cells. Its kernel lives on."""
@@ -169,7 +172,7 @@ class JupyterLab:
         self._command("docmanager:open", path=name)
         self._wait_for_kernel(name)
         self._command("notebook:run-all-cells")
-        self._require_no_error(self.cells)
+        self._require_no_error()
 
     def set_theme(self, theme):
         """`"light"` or `"dark"`."""
