@@ -7,20 +7,27 @@ Each family names its public operators in its own `__all__`. The rest, such as b
 from oplab.operators import Operator as _Operator
 from oplab.ops.activations import *
 from oplab.ops.arithmetic import *
+from oplab.ops.bits import *
 from oplab.ops.broadcasting import *
 from oplab.ops.functions import *
 from oplab.ops.indexing import *
 from oplab.ops.joining import *
 from oplab.ops.linalg import *
+from oplab.ops.log_probabilities import *
 from oplab.ops.logic import *
+from oplab.ops.losses import *
+from oplab.ops.norms import *
 from oplab.ops.padding import *
+from oplab.ops.pooling import *
 from oplab.ops.randomness import *
 from oplab.ops.reductions import *
 from oplab.ops.segments import *
+from oplab.ops.selection import *
 from oplab.ops.sequences import *
 from oplab.ops.shapes import *
 from oplab.ops.slicing import *
 from oplab.ops.softmaxes import *
 from oplab.ops.stacking import *
+from oplab.ops.unit_vectors import *
 
 __all__ = sorted(name for name, value in globals().items() if isinstance(value, _Operator))
