@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from oplab.display import Displayed
 from oplab.errors import DefinitionError
 from oplab.graph import analysis, doors, dot, parts, records
 from oplab.graph.analysis import Problem
@@ -20,7 +21,7 @@ from oplab.operators.operands import as_operands, require_plain_attributes
 _NODES_PRINTED = 200
 
 
-class Graph(Structure):
+class Graph(Structure, Displayed):
     """Operators wired together. Each value is written once. Make one with `oplab.trace`, or node by node:
 
     >>> import numpy as np, oplab

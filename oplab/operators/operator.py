@@ -7,6 +7,7 @@ import inspect
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeVar
 
+from oplab.display import Displayed
 from oplab.errors import DefinitionError, DeviceError, InputError
 from oplab.inputs import ListOf, Optional, Signature
 from oplab.inputs.matching import require_indexing_values
@@ -60,7 +61,7 @@ def op(
     return define
 
 
-class Operator:
+class Operator(Displayed):
     """Made by `oplab.op`. Call it on arrays or on traced values; its decorators add the other parts."""
 
     def __init__(self, definition: Callable[..., Any], signature: Signature, out: Any, name: str) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from oplab.display import Displayed
 from oplab.errors import DefinitionError, DTypeError, InputError
 from oplab.graph import Graph
 from oplab.graph.names import suggest
@@ -27,7 +28,7 @@ class MissingBlobError(InputError, KeyError):
     __str__ = InputError.__str__  # KeyError would put the message in quotes.
 
 
-class Workspace:
+class Workspace(Displayed):
     """Arrays by name, called blobs. Arrays are copied in and out, and a run that fails changes none of them.
 
     >>> import numpy as np, oplab

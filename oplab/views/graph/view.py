@@ -1,0 +1,310 @@
+"""The graph view: a drawing, a run to step through, and what checks, patterns and rewrites say of its nodes."""
+
+from __future__ import annotations
+
+import base64
+import functools
+import re
+from collections.abc import Callable
+from typing import Any
+
+import ipywidgets as widgets
+import numpy as np
+
+from oplab.checker import Counterexample, Report, check
+from oplab.checker.sampling import sample
+from oplab.errors import DefinitionError, InputError
+from oplab.graph import Graph, Node
+from oplab.rewrite import Pattern
+from oplab.runtime import Workspace
+from oplab.views.base import Event, Panel, bundle, row, set_visible
+from oplab.views.graph import details
+from oplab.views.graph.blobs import link, tensor_of
+from oplab.views.graph.canvas import NODES_DRAWN, Canvas, Sheet
+from oplab.views.graph.scene import Scene, format_seconds
+from oplab.views.graph.scenes import Arrays, Scenes
+from oplab.views.graph.walk import Walk, flaw_of
+from oplab.views.markup import Html, badge, tag
+from oplab.views.tensor_view import TensorView
+
+CHECK_SECONDS = 20
+_TENSORS_SHOWN = 4
+_TAB_LINES = {
+    "Graph": "",
+    "Gradient": "gradient = oplab.gradient_graph(graph, ones=True, value=True)",
+    "Rewrite": "after = rewrite(graph)",
+}
+
+
+class GraphView(Panel):
+    """Draws a copy of `graph`, and steps through it if it has `inputs`.
+
+    Args:
+        inputs: A workspace, arrays in order or by name, or a failing report, whose node at fault is then marked.
+        pattern: A `Pattern`, or a function of `oplab.ops`, whose matches and near misses are marked.
+        rewrite: A function from graph to graph, or its result, to show beside the original.
+        node: The node to open on.
+        limit: How many nodes to draw. Of a larger graph, these are the nearest to the selected one.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        inputs: Arrays | Report | Counterexample | None = None,
+        *,
+        pattern: Pattern | Callable[..., Any] | None = None,
+        rewrite: Callable[[Graph], Graph] | Graph | None = None,
+        node: Node | str | None = None,
+        limit: int = NODES_DRAWN,
+    ) -> None:
+        if not isinstance(graph, Graph):
+            raise DefinitionError(f"graph_view takes a graph, got {type(graph).__name__}; make one with oplab.trace")
+        if limit < 1:
+            raise InputError(f"graph_view: limit is {limit}; draw at least one node")
+        super().__init__()
+        self.report = inputs if isinstance(inputs, Report) else None
+        """The latest check."""
+        given = inputs.counterexample if isinstance(inputs, Report) else inputs
+        found = given if isinstance(given, Counterexample) else None
+        graph = graph.retyped(found.inputs) if found else graph.copy()
+        after = rewrite.copy() if isinstance(rewrite, Graph) else rewrite(graph) if rewrite else None
+        self._scenes = Scenes(graph, after, pattern if isinstance(pattern, Pattern | None) else Pattern(pattern))
+        if given is not None:
+            self._scenes.feed(given.inputs if isinstance(given, Counterexample) else given)
+        self._name = "Rewrite" if after else "Graph"
+        blamed = self._scenes.blame(self._name, found) if found else None
+        if start := (node.name if isinstance(node, Node) else node) or blamed:
+            self._scene.select(self._scene.graph.node(start))
+        self._build(limit)
+        self._draw()
+        if self.report is not None:
+            self._result.show(details.about_report(self.report))
+
+    # Actions
+
+    @property
+    def selected(self) -> str | None:
+        return self._scene.selected.name if self._scene.selected else None
+
+    def select(self, node: str | None) -> None:
+        """Selects a node and, if there are inputs, runs up to it."""
+        scene = self._scene
+        scene.select(None if node is None else scene.graph.node(node))
+        self._draw()
+        step = f"next(step for step in workspace.steps({scene.variable}) if step.node.name == {node!r})"
+        self.show_line("" if node is None else step if scene.walk else f"{scene.variable}.node({node!r})")
+
+    def step(self, count: int = 1) -> None:
+        """Moves along the order of execution: backwards if `count` is negative."""
+        order = self._scene.order
+        position = min(max(self._scene.position + count, 0), len(order))
+        self.select(order[position - 1].name if position else None)
+
+    def first_nan(self) -> None:
+        """Goes to the first node that writes a NaN or, if none does, an infinity."""
+        walk = self._walk()
+        step = walk.first_nan()
+        if step:
+            self.select(step.node.name)
+            first = next(filter(flaw_of, walk.steps))
+            earlier = first is not step and (", after an inf from ", link("node", first.node.name))
+            self._say(badge(flaw_of(step), "wrong"), "first written by ", link("node", step.node.name), earlier)
+        elif walk.failed:
+            self.select(walk.failed.name)
+            self._say("No NaN or inf before ", link("node", walk.failed.name), ", which raised.")
+        else:
+            self._say("No node writes a NaN or an inf on these inputs.")
+        test = f"any(np.{'isinf' if step and flaw_of(step) == 'inf' else 'isnan'}(y).any() for y in s.outputs.values())"
+        self.show_line(f"next((s for s in workspace.steps({self._scene.variable}) if {test}), None)")
+
+    def show(self, tab: str) -> None:
+        """`"Graph"`, `"Gradient"` or, if there is one, `"Rewrite"`."""
+        if tab not in self._tabs.options:
+            raise InputError(f"there is no {tab!r} to show; choose from {', '.join(self._tabs.options)}")
+        try:
+            self._scenes[tab]  # If it cannot be made, the view stays where it was.
+            self._name = tab
+        finally:
+            self._result.show()
+            self._draw()
+        self.show_line(_TAB_LINES[tab])
+
+    def draw_inputs(self) -> None:
+        """Steps through ordinary random values from now on."""
+        selected = self.selected
+        self._scenes.feed(sample(self._scenes.graph).inputs)
+        self.select(selected)
+        self.show_line("from oplab.checker.sampling import sample\n\ninputs = sample(graph).inputs")
+
+    def time(self) -> None:
+        """Puts each node's median time on it."""
+        scene = self._scene
+        with np.errstate(all="ignore"):
+            scene.timings = timings = Workspace(self._walk().inputs).profile(scene.graph)
+        self._draw()
+        slowest = details.node_links(sorted(scene.order, key=lambda node: -timings.nodes[node.name])[:3])
+        self._say(badge(format_seconds(timings.total), "faint"), "for a run. Slowest: ", slowest)
+        self.show_line(f"workspace.profile({scene.variable})")
+
+    def check(self) -> None:
+        """Checks the graph with its gradient or, beside a rewrite, the new graph against the old."""
+        self._name, graph, after = self._tab, self._scenes.graph, self._scenes.after
+        compares = self._name == "Rewrite"
+        self._say("Checking…")
+        try:
+            self.report = check(
+                after if compares else graph, reference=graph if compares else None, seconds=CHECK_SECONDS
+            )
+        finally:
+            self._result.show()
+        found = self.report.counterexample
+        self.select((found and self._scenes.blame(self._name, found)) or self.selected)
+        self._result.show(details.about_report(self.report))
+        self.show_line(f"oplab.check({'after, reference=graph' if compares else 'graph'}, seed={self.report.seed})")
+
+    def _save_svg(self) -> None:
+        scene, canvas = self._scene, self._before if self._name == "Before" else self._canvas
+        filename = re.sub(r"[^\w-]+", "_", scene.graph.name)[:100] + ".svg"
+        canvas.download(filename)
+        part = "" if canvas.centre is None else f".neighbourhood({canvas.centre!r}, {len(canvas.part.nodes)})"
+        self.show_line(
+            f"from pathlib import Path\n\nPath({filename!r}).write_text({scene.variable}{part}.to_svg(), 'utf-8')"
+        )
+
+    # Events
+
+    def _on_canvas(self, canvas: Canvas, _widget: Canvas, event: Event, _buffers: Any) -> None:
+        self._name = "Before" if canvas is self._before else self._tab
+        if "moved" in event:
+            self.step(event["moved"])
+        elif isinstance(item := canvas.item(event["clicked"]), Node):
+            self.select(item.name)
+        elif item.data is not None:
+            self._show_array(item.name, item.data, f"{self._scene.variable}.value({item.name!r}).data")
+        elif self._scene.walk and item.is_input:
+            self._show_blob(item.name)
+        else:
+            self.select(None)
+
+    def _on_link(self, event: Event) -> None:
+        (self.select if event["act"] == "node" else self._show_blob)(event["name"])
+
+    def _show_blob(self, name: str) -> None:
+        computed = {name: array for step in self._scene.steps for name, array in step.outputs.items()}
+        if name in computed:
+            writer = self._scene.graph.value(name).producer
+            steps = f"workspace.steps({self._scene.variable})"
+            self._show_array(
+                name,
+                computed[name],
+                f"next(s.outputs[{name!r}] for s in {steps} if s.node.name == {writer and writer.name!r})",
+            )
+        else:
+            self._show_array(name, (self._scenes.blobs or {})[name], f"workspace[{name!r}]")
+
+    def _show_array(self, name: str, array: np.ndarray, line: str) -> None:
+        self._tensors.show_tensors([tensor_of(name, array)])
+        self.show_line(line)
+
+    # Drawing
+
+    @property
+    def _scene(self) -> Scene:
+        return self._scenes[self._name]
+
+    @property
+    def _tab(self) -> str:
+        return "Rewrite" if self._name == "Before" else self._name
+
+    def _walk(self) -> Walk:
+        if self._scene.walk is None:
+            raise InputError("there is nothing to run the graph on; use graph_view(graph, inputs)")
+        return self._scene.walk
+
+    def _say(self, *words: Any) -> None:
+        self._result.show(details.notice(*words))
+
+    def _build(self, limit: int) -> None:
+        tabs = [tab for tab in _TAB_LINES if tab != "Rewrite" or self._scenes.after]
+        self._tabs = widgets.ToggleButtons(options=tabs, value=self._tab).add_class("oplab-tabs")
+        self._slider = widgets.IntSlider(readout=False, tooltip="Step", layout={"flex": "1 1 90px", "width": "auto"})
+        self._counter = widgets.Label()
+        find = widgets.Text(placeholder="Go to a node by name", continuous_update=False, layout={"width": "160px"})
+        self.watch(self._tabs, lambda tab: tab == self._tab or self.show(tab))
+        self.watch(self._slider, lambda position: self._is_drawing or self.step(position - self._scene.position))
+        self.watch(find, lambda name: name and self.select(name))
+        self._stepper = row(
+            self.button("Back", lambda: self.step(-1), tooltip="Go to the node before"),
+            self.button("Step", self.step, tooltip="Run the next node", primary=True),
+            self._slider,
+            self._counter,
+            self.button("First NaN", self.first_nan, tooltip="Go to the first node that writes a NaN"),
+            self.button("Time", self.time, tooltip="Time every node"),
+        )
+        self._draw_inputs = self.button("Draw inputs", self.draw_inputs, tooltip="Step through it on random values")
+        self._before, self._canvas = Canvas(limit), Canvas(limit)
+        for canvas in (self._before, self._canvas):
+            canvas.on_msg(self.guarded(functools.partial(self._on_canvas, canvas)))
+        self._summary, self._result, self._side = Sheet(), Sheet(), Sheet().add_class("oplab-side")
+        for sheet in (self._summary, self._result, self._side):
+            sheet.on_event(self.guarded(self._on_link))
+        self._tensors = TensorView(self).add_class("oplab-below")
+        self.lay_out(
+            row(
+                self._tabs,
+                find.add_class("oplab-spring"),
+                self._draw_inputs,
+                self.button("Check", self.check, tooltip="Check it, and mark the node at fault"),
+                self.button("Save SVG", self._save_svg, tooltip="Download the drawing with its marks"),
+            ),
+            self._stepper,
+            self._summary,
+            self._result,
+            self.problem,
+            widgets.HBox([self._before, self._canvas, self._side]).add_class("oplab-stage"),
+            self._tensors,
+        )
+
+    def _draw(self) -> None:
+        scene, node, compares = self._scene, self._scene.selected, self._tab == "Rewrite"
+        set_visible(self._before, compares)
+        if compares:
+            self._draw_scene(self._before, "Before", "Before")
+        self._draw_scene(self._canvas, self._tab, "After" if compares else "")
+        self._is_drawing = True
+        self._tabs.value = self._tab
+        self._slider.max, self._slider.value = len(scene.order), scene.position
+        self._slider.continuous_update = self._canvas.centre is None
+        self._is_drawing = False
+        self._counter.value = f"{scene.position:,} of {len(scene.order):,}"
+        set_visible(self._stepper, scene.walk is not None)
+        set_visible(self._draw_inputs, self._scenes.blobs is None and not scene.problems)
+        self._summary.show(details.about_problems(scene), scene.summary)
+        about = details.about_node(scene, node) if node else details.about_graph(scene)
+        self._side.show(tag("div", about, scene.walk and details.about_blobs(scene, self._scenes.blobs or {})))
+        step = node and scene.step_of(node)
+        reads, writes = (
+            [tensor_of(*blob) for blob in list(side.items())[:_TENSORS_SHOWN]]
+            for side in ((step.inputs, step.outputs) if step else ({}, {}))
+        )
+        self._tensors.show_tensors([*reads, tag("span.becomes", "→"), *writes] if step else [])
+
+    def _draw_scene(self, canvas: Canvas, name: str, title: str) -> None:
+        scene = self._scenes[name]
+        marked = next(iter({**scene.faults, **scene.highlights}), None)
+        around = scene.selected or (scene.graph.node(marked) if marked else None)
+        canvas.show(scene.graph, around, scene.marks, title)
+
+    def close(self) -> None:
+        if self.comm is not None and self.children:
+            self._scenes.clear()
+        super().close()
+
+
+def graph_bundle(graph: Graph) -> dict[str, Any]:
+    view = GraphView(graph)
+    canvas, name = view._canvas, repr(graph)
+    if not canvas.svg.startswith("<svg"):
+        return bundle(view, Html(canvas.svg))
+    picture = tag("img", src="data:image/svg+xml;base64," + base64.b64encode(canvas.svg.encode()).decode(), alt=name)
+    return bundle(view, tag("figure", picture, tag("figcaption", canvas.caption)))

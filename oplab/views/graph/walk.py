@@ -1,0 +1,56 @@
+"""A run of a graph that goes only as far as it is asked to, and remembers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from oplab.graph import Graph, Node
+from oplab.runtime import Step
+from oplab.types import is_float
+
+
+class Walk:
+    """Each node runs once, when it is first reached, and every value is kept."""
+
+    def __init__(self, graph: Graph, arrays: Sequence[np.ndarray]) -> None:
+        self._order = graph.order()
+        self._remaining = graph.steps(*[array.copy() for array in arrays])
+        self.inputs = {value.name: array for value, array in zip(graph.inputs, arrays, strict=True)}
+        self.steps: list[Step] = []
+        self.error: BaseException | None = None
+        """What the node after the last of `steps` raised."""
+
+    def reach(self, count: int) -> bool:
+        """Runs until `count` nodes have run, or one raises."""
+        with np.errstate(all="ignore"):  # Overflow is shown on the node, not warned of.
+            while len(self.steps) < count and self.error is None:
+                try:
+                    self.steps.append(next(self._remaining))
+                except (Exception, KeyboardInterrupt) as error:
+                    self.error = error
+        return len(self.steps) >= count
+
+    @property
+    def failed(self) -> Node | None:
+        return self._order[len(self.steps)] if self.error else None
+
+    def first_nan(self) -> Step | None:
+        """The first step to write a NaN or, if none does, the first to write an infinity."""
+        for place in range(len(self._order)):
+            if self.reach(place + 1) and flaw_of(self.steps[place]) == "NaN":
+                return self.steps[place]
+        return next(filter(flaw_of, self.steps), None)
+
+
+def flaw(array: np.ndarray) -> str:
+    """`"NaN"`, `"inf"` or nothing."""
+    if not is_float(array.dtype) or np.isfinite(array).all():
+        return ""
+    return "NaN" if np.isnan(array).any() else "inf"
+
+
+def flaw_of(step: Step) -> str:
+    flaws = set(map(flaw, step.outputs.values()))
+    return "NaN" if "NaN" in flaws else "inf" if "inf" in flaws else ""
