@@ -7,8 +7,11 @@ Each family names its public operators in its own `__all__`. The rest, such as b
 from oplab.operators import Operator as _Operator
 from oplab.ops.activations import *
 from oplab.ops.arithmetic import *
+from oplab.ops.attention import *
 from oplab.ops.bits import *
 from oplab.ops.broadcasting import *
+from oplab.ops.convolution import *
+from oplab.ops.embeddings import *
 from oplab.ops.functions import *
 from oplab.ops.indexing import *
 from oplab.ops.joining import *
@@ -28,6 +31,7 @@ from oplab.ops.shapes import *
 from oplab.ops.slicing import *
 from oplab.ops.softmaxes import *
 from oplab.ops.stacking import *
+from oplab.ops.transformer import *
 from oplab.ops.unit_vectors import *
 
 __all__ = sorted(name for name, value in globals().items() if isinstance(value, _Operator))

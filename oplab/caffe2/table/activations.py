@@ -40,7 +40,7 @@ def LeakyRelu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
 
 @row(inplace=[1])
 def LeakyReluGradient(y: Tensor, grad: Tensor, *, alpha: float = 0.01) -> Tensor:
-    return ops.where(y > 0, grad, grad * alpha)
+    return ops.where(y < 0, grad * alpha, grad)
 
 
 @row(inplace=[0], gradient=_from_output("EluGradient"))
