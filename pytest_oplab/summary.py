@@ -37,7 +37,7 @@ class Summary:
             try:
                 self._write_html(self.config.invocation_params.dir / file)
                 self.html_outcome = f"HTML report: {file}"
-            except OSError as error:
+            except (OSError, ValueError) as error:  # a test may have removed or damaged a saved file
                 self.html_outcome, is_complete = f"the HTML report could not be written: {error}", False
         if not is_complete and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
@@ -47,10 +47,10 @@ class Summary:
         from oplab.formats.files import write_atomically
         from oplab.views import html_report
 
-        reports = [
-            Report(**fields | {"counterexample": fields["counterexample"] and read(Path(fields["counterexample"]))})
-            for fields in sorted(self.whole.reports, key=lambda fields: fields["name"])
-        ]
+        reports = []
+        for fields in sorted(self.whole.reports, key=lambda fields: fields["name"]):
+            reports.append(report := Report(**fields))
+            report.counterexample = read(Path(file)) if (file := fields["counterexample"]) else None
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, html_report(reports).encode(errors="backslashreplace"))
 
