@@ -1,4 +1,4 @@
-"""The numbers behind the gradient plots. Each entry is judged by the same `Accusation` that gives a check its verdict."""
+"""The numbers behind the gradient plots. Each entry is judged by the `Accusation` that gives a check its verdict."""
 
 from __future__ import annotations
 
@@ -288,9 +288,9 @@ class GradientStudy:
 
     def jacobians(self) -> Jacobians | None:
         """`None` past `JACOBIAN_SIDE` elements in or out. The claimed one takes a call of the backward for each row."""
-        columns = self._candidates
-        if columns.size > JACOBIAN_SIDE or not 0 < self._claim.differences.weights.size <= JACOBIAN_SIDE:
+        if self._candidates.size > JACOBIAN_SIDE or not 0 < self._claim.differences.weights.size <= JACOBIAN_SIDE:
             return None
+        columns = self._candidates.tolist()
         sizes, rows, cells = self._claim.flat.sizes[columns], [], []
         with quietly():
             for label, upstream in self._unit_upstreams():
@@ -334,7 +334,8 @@ def study_gradient(target: Any = None, inputs: Any = None, *, step: int = -1, **
             raise DefinitionError(f"there is no step {step}; they run from 0 to {len(inputs.steps) - 1}")
         target, keywords = inputs._recalled("rerun", target, keywords)
         inputs = replace(inputs, steps=[inputs.steps[step]])
-    request = Request(target, inputs, **keywords | {"attrs": dict(keywords.get("attrs") or {})})
+    keywords["attrs"] = dict(keywords.get("attrs") or {})
+    request = Request(target, inputs, **keywords)
     with quietly(), contextlib.ExitStack() as resources:
         job = jobs_for(request)[0]
         if job.subject.backward is None:

@@ -15,11 +15,11 @@ from oplab.views.markup import STYLESHEET, Html, code_block, error_html, join, t
 
 WIDGET_MIME = "application/vnd.jupyter.widget-view+json"
 Event = dict[str, Any]
-"""An element's `data-*` attributes, with `x` and `y` (0 to 1) for a click, `value` for an input, or `down` and `right`."""
+"""An element's `data-*` attributes; and `x` and `y` (0 to 1) of a click, an input's `value`, or `down` and `right`."""
 
 
 class Surface(anywidget.AnyWidget):
-    """Shows markup. Clicking or changing an element with `data-act`, or an arrow key on one with `data-arrows`, is an event.
+    """Shows markup, and reports clicks and changes of elements with `data-act`, and arrow keys on `data-arrows`.
 
     An element with `data-key` keeps the focus when the markup is replaced.
     """

@@ -10,7 +10,8 @@ from oplab.checker import Counterexample, Report
 from oplab.checker.study import study_gradient
 from oplab.errors import DefinitionError
 from oplab.views.markup import STYLESHEET, Html, heading, join, tag
-from oplab.views.reports import TONES, counterexample_html, report_html, verdict_badge
+from oplab.views.replays import counterexample_of
+from oplab.views.reports import counterexample_html, report_html, verdict_badge
 from oplab.views.steps import has_slopes
 
 _PAGE_STYLE = """
@@ -38,24 +39,25 @@ def _verdict(shown: Report | Counterexample) -> str:
 def _gradient_plots(found: Counterexample) -> Html:
     if not has_slopes(found.failure):
         return Html()
-    if not found.can_rerun:
-        return tag("p.faint", "The gradient plots need the kernel, which a saved file does not hold.")
     try:
-        from oplab.views import slopes
+        from oplab.views import plots, slopes
 
+        if not found.can_rerun:
+            recorded = plots.figure_html(plots.recorded_slopes(found.failure), "claimed against measured")
+            remark = tag("p.faint", "The other gradient plots need the kernel, which a saved file does not hold.")
+            return tag("div.plots", recorded, remark)
         with contextlib.closing(study_gradient(found)) as study:
-            plots = [slopes.overview_html(study, study.worst), slopes.close_up_html(study, study.worst)]
-            return join(heading("gradient"), slopes.tally_html(study), plots, slopes.jacobians_html(study))
+            shown = [slopes.overview_html(study, study.worst), slopes.close_up_html(study, study.worst)]
+            return join(heading("gradient"), slopes.tally_html(study), shown, slopes.jacobians_html(study))
     except Exception as error:  # the plots run the user's faulty code again, and must not cost them the report
         return tag("p.faint", f"The gradient plots could not be drawn: {type(error).__name__}: {error}")
 
 
 def _section(shown: Report | Counterexample) -> Html:
-    if isinstance(shown, Report):
-        if shown.counterexample is None:
-            return report_html(shown)
-        shown = shown.counterexample
-    return counterexample_html(shown, _gradient_plots(shown))
+    if isinstance(shown, Report) and shown.counterexample is None:
+        return report_html(shown)
+    found = counterexample_of(shown)
+    return counterexample_html(found, _gradient_plots(found), shown.name)
 
 
 def page(reports: Iterable[Report | Counterexample] | Report | Counterexample, title: str) -> str:
@@ -66,7 +68,7 @@ def page(reports: Iterable[Report | Counterexample] | Report | Counterexample, t
     links = [
         tag("div", verdict_badge(_verdict(each)), tag("a", each.name, href=f"#report-{at}"))
         for at, each in enumerate(ordered)
-        if TONES[_verdict(each)] != "right"
+        if _verdict(each) != "pass"
     ]
     head = [
         tag("meta", charset="utf-8"),

@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
+from oplab.checker.failure import Failure
 from oplab.checker.study import STATUSES, Entry, GradientStudy, Jacobians
 from oplab.views.markup import PALETTE, Html, tag
 
@@ -99,8 +100,23 @@ def agreement(study: GradientStudy, chosen: Entry | None = None) -> Figure:
     return figure
 
 
+def recorded_slopes(failure: Failure) -> Figure:
+    """What a saved file allows with no kernel at hand: the claims against the slopes that the check measured."""
+    assert failure.got is not None
+    assert failure.expected is not None
+    figure, wrong = _figure(), np.asarray(failure.wrong, bool)
+    axes, drawn = figure.subplots(), np.isfinite(failure.expected) & np.isfinite(failure.got)
+    for words, look, where in (("wrong", LOOKS["wrong"], wrong), ("not accused", LOOKS["right"], ~wrong)):
+        if (where := drawn & where).any():
+            axes.plot(failure.expected[where], failure.got[where], label=words, **look.style(ms=6, ls=""))
+    axes.axline((0, 0), slope=1, color=FAINT, lw=0.7, zorder=0, label="agreement")
+    _legend(axes)
+    _dress(axes, "Claimed against measured", x="measured slope", y="claimed")
+    return figure
+
+
 def function_along(study: GradientStudy, entry: Entry) -> Figure:
-    """The function and the claimed tangent. In their difference a kink is a V, a wrong slope a tilt, and a right one flat."""
+    """The function and the claimed tangent. In their difference a kink is a corner, and a wrong slope a tilt."""
     figure, colour = _figure(), PALETTE[LOOKS[entry.status].tone]
     above, below = figure.subplots(2, height_ratios=(5, 3))
     wide, close = study.section(entry), study.section(entry, close_up=True)

@@ -43,16 +43,16 @@ def findings_html(found: Counterexample) -> Html:
     return join(triggers_html(found), facts([*rows, ("note", _lines(found.notes))]))
 
 
-def counterexample_html(found: Counterexample, *more: Html) -> Html:
+def counterexample_html(found: Counterexample, plots: Html | None = None, name: str = "") -> Html:
     last = len(found.steps) - 1
     seed = "" if found.seed is None else f" (seed {found.seed})"
     return tag(
         "div.report.boxed",
-        failure_headline(found.name, found.failure),
+        failure_headline(name or found.name, found.failure),
         last > 0 and [timeline(found.steps, last), step_caption(found.steps, last)],
         groups_html(step_groups(found.failure)),
         findings_html(found),
-        more,
+        plots,
         last > 0 and tag("details", tag("summary", "How it shrank"), steps_table(found.steps)),
         found.replay
         and tag("details", tag("summary", f"Replay{seed}"), code_block(found.replay, copy=False), open=True),
@@ -66,8 +66,7 @@ def _resolution(part: str, value: float) -> Html:
 
 
 def report_html(report: Report) -> Html:
-    if report.counterexample:
-        return counterexample_html(report.counterexample)
+    """Of a check that passed or was inconclusive."""
     tried = [
         (topic, join([tag("span.chip", each), " "] for each in words.split(", ")))
         for topic, words in report.tried.items()

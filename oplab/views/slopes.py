@@ -42,7 +42,8 @@ def entry_html(entry: Entry) -> Html:
         _status(entry.status),
         " ",
         tag("b.mono", entry.label),
-        f"{', tied' * tied} at {entry.value:.6g}: the backward claims {entry.claimed:.6g}{' in all' * tied}; {measured}.",
+        f"{', tied' * tied} at {entry.value:.6g}: ",
+        f"the backward claims {entry.claimed:.6g}{' in all' * tied}; {measured}.",
     )
 
 

@@ -66,7 +66,7 @@ def is_small(shape: tuple[int, ...]) -> bool:
 
 
 def tensor_html(tensor: Tensor, cursor: Index | None = None, key: int | None = None, selected: bool = False) -> Html:
-    """With a `key`, the card has controls, whose events carry it. The size of the markup does not grow with the array."""
+    """With a `key`, the card has controls, whose events carry it. The markup does not grow with the array."""
     array = tensor.array
     card = _Card(tensor, tensor.start if cursor is None else cursor, key, selected or not is_small(array.shape))
     layout = layout_name(array) if array.size else "C"

@@ -3,10 +3,6 @@ import pytest
 from tests.views.jupyterlab import JupyterLab, missing_requirement
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "browser: drives JupyterLab in headless Chromium")
-
-
 @pytest.fixture(scope="session")
 def jupyterlab(tmp_path_factory):
     """One server, page and kernel for the whole session, since starting them takes longer than most tests."""

@@ -1,4 +1,4 @@
-"""A real JupyterLab under headless Chromium, for the browser tests and for the screenshots. Every wait has a deadline."""
+"""A real JupyterLab under headless Chromium, for browser tests and screenshots. Every wait has a deadline."""
 
 import contextlib
 import importlib.util
@@ -127,7 +127,10 @@ class JupyterLab:
     def _command(self, name, **arguments):
         """`evaluate` has no timeout of its own, so the command is started there and waited for here."""
         self.page.evaluate(
-            "([name, args]) => { window.done = false; jupyterapp.commands.execute(name, args).finally(() => window.done = true) }",
+            """([name, args]) => {
+                window.done = false;
+                jupyterapp.commands.execute(name, args).finally(() => window.done = true);
+            }""",
             [name, arguments],
         )
         self.page.wait_for_function("window.done")
@@ -149,7 +152,8 @@ class JupyterLab:
         position = self.page.evaluate(
             f"""source => {{
                 const notebook = {_PANEL}.content, position = notebook.widgets.length;
-                notebook.model.sharedModel.insertCell(position, {{cell_type: "code", source, metadata: {{trusted: true}}}});
+                const cell = {{cell_type: "code", source, metadata: {{trusted: true}}}};
+                notebook.model.sharedModel.insertCell(position, cell);
                 notebook.deselectAll();
                 return notebook.activeCellIndex = position;
             }}""",
