@@ -29,7 +29,7 @@ class Stage:
     """As many operators from `start` as one graph can hold, for blobs like those in `tensors`. Usually, all of them."""
 
     def __init__(self, net: NetDef, start: int, tensors: Workspace) -> None:
-        lowering = Lowering(net.name or "net", tensors._find, net.device_option)
+        lowering = Lowering(net.name or "net", tensors.view, net.device_option)
         self.stop = start
         while self.stop < len(net.op) and lowering.add(net.op[self.stop]):
             self.stop += 1
@@ -43,10 +43,10 @@ class Stage:
 
     def fits(self, tensors: Workspace) -> bool:
         for name, dtype, shape in self._types:
-            blob = tensors._find(name)
+            blob = tensors.view(name)
             if blob.shape != shape or blob.dtype != dtype:
                 return False
-        return not self._elements or all(tensors._find(name).tobytes() == data for name, data in self._elements)
+        return not self._elements or all(tensors.view(name).tobytes() == data for name, data in self._elements)
 
     def run(self, tensors: Workspace, turn: int) -> None:
         if not self._seeds:

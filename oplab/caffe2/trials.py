@@ -18,7 +18,7 @@ from oplab.caffe2.wiring import Made, gradient_name
 from oplab.caffe2.workspaces import Workspace, as_tensor
 from oplab.checker import Example, Report, check
 from oplab.checker.failure import Failure
-from oplab.checker.golden import difference, failing_report
+from oplab.checker.golden import difference, failing_report, raise_for
 from oplab.types import TensorType, is_float
 
 
@@ -31,14 +31,6 @@ def on_device(op: OperatorDef, option: DeviceOption | None) -> OperatorDef:
     if option is not None:
         moved.device_option.CopyFrom(option)
     return moved
-
-
-def raise_for(report: Report | None) -> None:
-    __tracebackhide__ = True
-    if report is not None and report.counterexample:
-        error = AssertionError(str(report))
-        vars(error).update(report=report, counterexample=report.counterexample)
-        raise error
 
 
 class Trial:
@@ -79,7 +71,7 @@ class Trial:
         """Fails unless the outputs' shapes and dtypes follow from the inputs without a run."""
         __tracebackhide__ = True
         tensors = self.fed().tensors
-        types = programs.infer_types([NetDef(op=[self.op])], {name: tensors._find(name) for name in tensors})
+        types = programs.infer_types([NetDef(op=[self.op])], {name: tensors.view(name) for name in tensors})
         for at in range(len(outputs)) if positions is None else positions:
             name, output = self.op.output[at], outputs[at]
             found = types.get(name)
@@ -94,7 +86,7 @@ class Trial:
         workspace = self.fed(inputs)
         workspace.run(self.op)
         for at, name in enumerate(self.op.output):
-            grad = upstream[at] if at in upstream else np.zeros_like(workspace.tensors._find(name))
+            grad = upstream[at] if at in upstream else np.zeros_like(workspace.tensors.view(name))
             workspace.feed_blob(gradient_name(name), grad)
         workspace.run(NetDef(name=f"gradient of {self.op.type}", op=[on_device(op, self.option) for op in made[0]]))
 

@@ -2,21 +2,152 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
+from oplab.checker.api import check
 from oplab.checker.counterexample import Counterexample
-from oplab.checker.failure import Failure, Fault, format_index, format_pair, unravel
+from oplab.checker.example import Example
+from oplab.checker.failure import Failure, Fault, NotTried, format_index, format_pair, unravel
+from oplab.checker.generate.sources import Unsatisfiable
 from oplab.checker.report import Report
+from oplab.checker.request import Request
+from oplab.checker.run.runner import Runner, output_labels
+from oplab.checker.search import Search
+from oplab.checker.targets import Job, jobs_for
+from oplab.checker.trial import Bench, Trial
+from oplab.errors import DefinitionError, FormatError
 from oplab.types import TensorType, is_float
 
+KIND, VERSION = "golden", 1
 RECORD_VARIABLE = "OPLAB_RECORD_GOLDENS"
+_CALLS = 20
+_LARGEST_DRAWN = 4096
+"""Elements. Goldens live in version control."""
+
+
+@dataclass(frozen=True)
+class Call:
+    example: Example
+    outputs: Sequence[np.ndarray]
+    gradients: Sequence[np.ndarray | None]
 
 
 def is_recording() -> bool:
     return os.environ.get(RECORD_VARIABLE) == "1"
+
+
+def verify_golden(
+    path: str | os.PathLike[str], target: Any, inputs: Any = None, *, record: bool | None = None, **keywords: Any
+) -> Report:
+    """Raises `AssertionError` unless `target` still gives the outputs and gradients in the file, on the inputs there.
+
+    With `record`, or `OPLAB_RECORD_GOLDENS=1`, it first writes the file, unless `check` finds a fault. The other
+    arguments are those of `check`; `examples` is the number of calls to record.
+    """
+    __tracebackhide__ = True
+    request = Request(target, inputs, **{"attrs": {}, **keywords})
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        jobs = jobs_for(request)
+        if is_recording() if record is None else record:
+            raise_for(check(target, inputs, **keywords))
+            save(_recorded(jobs[0], request), path)
+        elif not Path(path).exists():
+            raise FileNotFoundError(f"there is no golden {path}; record it with record=True or {RECORD_VARIABLE}=1")
+        calls, name = load(path), jobs[0].subject.name
+        for job in jobs:
+            with _bench(job) as bench:
+                for call in sorted(calls, key=lambda call: call.example.size):
+                    if failure := _compared(bench, call, Path(path).name):
+                        raise_for(failing_report(job.subject.name, failure))
+    return Report(name, "pass", f"unchanged on the {len(calls)} call(s) in {path}", request.seed or 0, len(calls))
+
+
+def raise_for(report: Report | None) -> None:
+    """Raises if there is a counterexample, which the error carries beside the report."""
+    __tracebackhide__ = True
+    if report is not None and report.interrupted:
+        raise KeyboardInterrupt
+    if report is not None and report.counterexample:
+        error = AssertionError(str(report))
+        vars(error).update(report=report, counterexample=report.counterexample)
+        raise error
+
+
+@contextlib.contextmanager
+def _bench(job: Job) -> Iterator[Bench]:
+    with contextlib.closing(Runner(job.subject)) as runner:
+        yield Bench(job.subject, runner)
+
+
+def _forward(trial: Trial) -> list[np.ndarray]:
+    if skipped := trial.consult():
+        raise NotTried(skipped.reason)
+    return [output.copy() for output in trial.call_forward()]
+
+
+def _recorded(job: Job, request: Request) -> list[Call]:
+    calls: list[Call] = []
+    with _bench(job) as bench:
+        search = Search(bench, job.source, request.seed or 0, request.examples or _CALLS, None)
+        with search.proposals() as (_, proposals):
+            for proposal in proposals:
+                with contextlib.suppress(Unsatisfiable, NotTried):
+                    trial = Trial(bench, proposal.build())
+                    if job.source.most_examples or trial.example.size <= _LARGEST_DRAWN:
+                        outputs = _forward(trial)
+                        has_slope = job.subject.backward and any(is_float(output.dtype) for output in outputs)
+                        gradients = trial.call_backward() if has_slope and trial.example.float_positions else []
+                        calls.append(Call(trial.example, outputs, [g if g is None else g.copy() for g in gradients]))
+                if len(calls) >= search.examples:
+                    break
+    if not any(output.size for call in calls for output in call.outputs):
+        raise DefinitionError(f"{job.subject.name} gave nothing to record; describe smaller inputs, or pass arrays")
+    return calls
+
+
+def _compared(bench: Bench, call: Call, source: str) -> Failure | None:
+    trial, part = Trial(bench, call.example.named(bench.subject.argument_names)), "forward"
+    try:
+        outputs = _forward(trial)
+        if len(outputs) != len(call.outputs):
+            raise Fault("shape", f"returned {len(outputs)} output(s) where {source} has {len(call.outputs)}")
+        for label, got, expected in zip(output_labels(len(outputs)), outputs, call.outputs, strict=True):
+            _require_same(bench, label, got, expected, source)
+        if call.gradients:
+            part = "backward"
+            if not bench.subject.backward:
+                raise DefinitionError(f"{source} holds gradients too; pass backward=, or record it again")
+            for at, (grad, recorded) in enumerate(zip(trial.call_backward(), call.gradients, strict=True)):
+                _require_same(bench, f"gradient of {trial.example.names[at]}", grad, recorded, source, position=at)
+    except NotTried as refusal:
+        return Failure(trial.example, part, "raised", f"a call in {source} is no longer accepted: {refusal}")
+    except Fault as fault:
+        return fault.on(trial.example, part)
+    return None
+
+
+def _require_same(bench: Bench, label: str, got: Any, expected: Any, source: str, **details: Any) -> None:
+    if got is None and expected is None:
+        return
+    if got is None or expected is None or got.dtype != expected.dtype:
+        have, want = (each if each is None else TensorType.of(each) for each in (got, expected))
+        raise Fault("dtype", f"{label} is {have} where {source} has {want}", label=label)
+    rtol, atol = bench.subject.rtol or 0.0, bench.subject.atol or 0.0
+    if is_float(got.dtype) and not bench.subject.has_own_tolerance:
+        # Another library or processor may add in another order. 16-bit results are added up in 32 bits.
+        rtol = float(ml_dtypes.finfo(got.dtype).eps) * (2 if got.itemsize == 2 else 128)
+        atol = rtol * float(abs(expected[np.isfinite(expected)]).max(initial=0))
+    if fault := difference(label, got, expected, rtol, atol, source, **details):
+        raise fault
 
 
 def difference(
@@ -46,3 +177,45 @@ def difference(
 
 def failing_report(name: str, failure: Failure) -> Report:
     return Report(name, "fail", f"{failure.part}: {failure.message}", 0, 0, Counterexample(name, [failure]))
+
+
+# Files. protobuf is imported only when one is read or written.
+
+
+def save(calls: Sequence[Call], path: str | os.PathLike[str]) -> None:
+    from oplab.formats import files, golden_pb2
+    from oplab.formats.tensors import encode_attribute as encode
+
+    golden = golden_pb2.Golden()
+    with files.converting(f"{path}"):
+        for call in calls:
+            golden.calls.add(
+                inputs=map(encode, call.example.inputs),
+                attrs=[{"name": name, "value": encode(value)} for name, value in call.example.attrs.items()],
+                outputs=map(encode, call.outputs),
+                upstream=map(encode, call.example.upstream or ()),
+                gradients=map(encode, call.gradients),
+            )
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    files.write(path, KIND, VERSION, golden)
+
+
+def load(path: str | os.PathLike[str]) -> list[Call]:
+    from oplab.formats import files, golden_pb2
+    from oplab.formats.tensors import decode_attribute as decode
+
+    calls = []
+    for each in files.load(path, KIND, VERSION, golden_pb2.Golden()).calls:
+        with files.converting(f"{path} is damaged"):
+            inputs, outputs, upstream, gradients = (
+                tuple(map(decode, part)) for part in (each.inputs, each.outputs, each.upstream, each.gradients)
+            )
+            attrs = {entry.name: decode(entry.value) for entry in each.attrs}
+            example = Example(*inputs, attrs=attrs, upstream=upstream or None)
+            results = [*outputs, *(x for x in (*upstream, *gradients) if x is not None)]
+            if not all(isinstance(x, np.ndarray) for x in results) or len(gradients) not in (0, len(example.arrays)):
+                raise FormatError("a call's results do not fit it")
+        calls.append(Call(example, outputs, gradients))
+    if not calls:
+        raise FormatError(f"{path} holds no calls; record it again")
+    return calls

@@ -96,6 +96,11 @@ def _node_label(node: Node) -> list[str]:
     return label + ([f"gradient of {node.origin}"] if node.origin else [])
 
 
+def labelled(text: str) -> str:
+    """The attributes of a node that shows this text, whatever it holds."""
+    return _attributes({"label": _label([text])})
+
+
 def _label(lines: list[str], indent: str = "") -> str:
     """Users' text, with the meaning taken out of Graphviz's escapes and entities."""
     shown = []

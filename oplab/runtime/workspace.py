@@ -63,6 +63,12 @@ class Workspace(Displayed):
         """A copy of a blob."""
         return self._find(name).copy()
 
+    def view(self, name: str) -> np.ndarray:
+        """A blob itself, read-only. A later run may reuse its memory, so `fetch` what is to be kept."""
+        view = self._find(name).view()
+        view.setflags(write=False)
+        return view
+
     def remove(self, name: str) -> None:
         """Removes one of this workspace's own blobs."""
         if name not in self._blobs:

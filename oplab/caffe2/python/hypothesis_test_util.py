@@ -36,9 +36,10 @@ from oplab.caffe2.strategies import (
     tensors,
     tensors1d,
 )
-from oplab.caffe2.trials import GradientTrial, Trial, densified, raise_for
+from oplab.caffe2.trials import GradientTrial, Trial, densified
 from oplab.caffe2.wiring import gradient_name
 from oplab.checker.failure import Failure
+from oplab.checker.golden import raise_for
 from oplab.types import is_float
 
 __all__ = [

@@ -214,7 +214,7 @@ def InferShapesAndTypes(
     known: dict[str, np.ndarray | TensorType]
     if blob_dimensions is None:
         tensors = _workspaces[_name].tensors
-        known = {name: tensors._find(name) for name in tensors}
+        known = {name: tensors.view(name) for name in tensors}
     else:
         known = {
             name_of(name): TensorType(dtype_of((blob_types or {}).get(name, caffe2_pb2.TensorProto.FLOAT)), list(shape))

@@ -18,9 +18,9 @@ from oplab.caffe2.errors import Caffe2Error, missing_names
 from oplab.caffe2.messages import describe
 from oplab.caffe2.proto.caffe2_pb2 import DeviceOption, OperatorDef
 from oplab.caffe2.python.hypothesis_test_util import HypothesisTestCase
-from oplab.caffe2.trials import Trial, gradient_for, raise_for
+from oplab.caffe2.trials import Trial, gradient_for
 from oplab.caffe2.wiring import GENERIC
-from oplab.checker.golden import RECORD_VARIABLE, is_recording
+from oplab.checker.golden import RECORD_VARIABLE, is_recording, raise_for
 
 __all__ = ["SerializedTestCase", "given"]
 __getattr__ = missing_names(__name__)
