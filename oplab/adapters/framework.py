@@ -32,6 +32,8 @@ class FrameworkFunction(Adapter):
     """Matches the framework's errors for a call that it has no implementation of."""
     no_derivative: ClassVar[str]
     """Matches its errors for a kernel that was written without a backward."""
+    no_partial_derivative: ClassVar[str]
+    """Matches those for a kernel that has no gradient for one of its arguments."""
 
     def __init__(self, function: Any, no_grad: Selection, name: str, signature: inspect.Signature) -> None:
         if not callable(function) or isinstance(function, Adapter):
@@ -97,6 +99,8 @@ class FrameworkFunction(Adapter):
                 with self._refusals():
                     gradients = dict(zip(wanted, self._pull_back(leaves(grad), inputs, wanted, attrs), strict=True))
             except Exception as error:
+                if re.search(self.no_partial_derivative, str(error)):
+                    raise NotTried(f"{error}\nName that argument in {self.maker}(..., no_grad=)") from error
                 if not re.search(self.no_derivative, str(error)):
                     raise
         nested = with_leaves(inputs, map(gradients.get, range(len(leaves(inputs)))))
@@ -140,7 +144,7 @@ class FrameworkFunction(Adapter):
     def __getstate__(self) -> bytes:
         reduce_part = self._reduce_part
 
-        class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        class Pickler(cloudpickle.Pickler):
             def reducer_override(self, value: Any) -> Any:
                 reduced = reduce_part(value)
                 return super().reducer_override(value) if reduced is NotImplemented else reduced

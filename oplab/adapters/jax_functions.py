@@ -26,6 +26,7 @@ class JaxFunction(FrameworkFunction):
         r"Differentiation rule for .* not implemented|callbacks do not support JVP|FFI call .* cannot be differentiated"
         r"|Reverse-mode differentiation does not work for"
     )
+    no_partial_derivative = r"(?i)(gradient|derivative) with respect to .* not supported"
 
     def __init__(self, function: Any, no_grad: Selection) -> None:
         super().__init__(function, no_grad, name_of(function), signature_of(function))
@@ -33,7 +34,7 @@ class JaxFunction(FrameworkFunction):
     def _forward(self, inputs: tuple[Any, ...], attrs: dict[str, Any]) -> list[np.ndarray]:
         with _precision_for(inputs):
             result = self.function(*map_arrays(_to_jax, inputs), **attrs)
-            return [_to_numpy(output) for output in _outputs(result)]
+            return [self.as_array(output) for output in _outputs(result)]
 
     def _pull_back(
         self, upstream: list[Any], inputs: tuple[Any, ...], wanted: list[int], attrs: dict[str, Any]
@@ -50,7 +51,12 @@ class JaxFunction(FrameworkFunction):
 
             outputs, pullback = jax.vjp(float_outputs, *(flat[position] for position in wanted))
             jax.block_until_ready(outputs)
-            return [_to_numpy(gradient) for gradient in pullback(cotangents)]
+            return [self.as_array(gradient) for gradient in pullback(cotangents)]
+
+    @staticmethod
+    def as_array(value: Any) -> Any:
+        """Waits for a JAX array, which raises any error from computing it."""
+        return np.array(value) if isinstance(value, jax.Array) else value
 
     @staticmethod
     def _reduce_part(value: Any) -> Any:
@@ -79,9 +85,4 @@ def _to_jax(array: np.ndarray) -> jax.Array:
     narrowed = array.astype(jax.dtypes.canonicalize_dtype(array.dtype))
     if narrowed.dtype != array.dtype and not np.array_equal(narrowed, array):
         raise NotTried(f"without float64, JAX takes {array.dtype} as {narrowed.dtype}, which cannot hold these values")
-    return jax.device_put(narrowed)  # type: ignore[no-any-return]
-
-
-def _to_numpy(output: Any) -> Any:
-    """Waits for it, which raises any error from computing it."""
-    return np.array(output) if isinstance(output, jax.Array) else output
+    return jax.device_put(narrowed)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,10 +20,18 @@ from oplab.errors import DefinitionError, DeviceError
 from oplab.nesting import leaves, with_leaves
 from oplab.types import is_float
 
+_RECOMPILATIONS = 128
+"""Layouts, and sizes of 0 and 1, each make `torch.compile` compile again: far more often than it allows by default."""
+
 
 def torch_adapter(function: Any, device: Any, no_grad: Selection) -> TorchFunction:
     if isinstance(function, type) and issubclass(function, torch.nn.Module):
         raise DefinitionError(f"from_torch takes a module, not its class; pass {function.__name__}(...)")
+    if isinstance(function, torch.jit.ScriptModule | torch.nn.DataParallel):
+        raise DefinitionError(
+            f"from_torch: PyTorch cannot replace the parameters of a {type(function).__name__}; pass the module that "
+            "it was made from, or check it with its parameters fixed, as in from_torch(lambda x: module(x))"
+        )
     return (TorchModule if isinstance(function, torch.nn.Module) else TorchFunction)(function, device, no_grad)
 
 
@@ -33,6 +42,8 @@ class TorchFunction(FrameworkFunction):
         r"no autograd formula was registered|must implement either the backward or vjp"
         r"|derivative for [\w:]+ is not implemented"
     )
+    no_partial_derivative = r"derivative for '\w+' is not implemented|not differentiable with respect to argument"
+    as_array = staticmethod(to_array)
     _reduce_part = staticmethod(torch_callables.reduce_operator)
 
     def __init__(self, function: Any, device: Any, no_grad: Selection) -> None:
@@ -55,7 +66,7 @@ class TorchFunction(FrameworkFunction):
 
     def _forward(self, inputs: tuple[Any, ...], attrs: dict[str, Any]) -> list[np.ndarray]:
         loan = Loan(self.device)
-        with _same_random_numbers(self.device):
+        with _same_random_numbers(self.device), _never_uncompiled():
             result = self._apply(map_arrays(loan, inputs), attrs)
         loan.settle()
         return [to_array(output) for output in outputs_in(result)]
@@ -64,7 +75,7 @@ class TorchFunction(FrameworkFunction):
         self, upstream: list[Any], inputs: tuple[Any, ...], wanted: list[int], attrs: dict[str, Any]
     ) -> list[np.ndarray | None]:
         loan = Loan(self.device)
-        with torch.inference_mode(False), torch.enable_grad(), _same_random_numbers(self.device):
+        with torch.inference_mode(False), torch.enable_grad(), _same_random_numbers(self.device), _never_uncompiled():
             flat, grads = map_arrays(loan, (leaves(inputs), upstream))
             sources = [flat[position].requires_grad_() for position in wanted]
             for position in wanted:
@@ -172,3 +183,18 @@ def _same_random_numbers(device: torch.device) -> Iterator[None]:
     finally:
         for generator, state in zip(generators, states, strict=True):
             generator.set_state(state)
+
+
+@contextlib.contextmanager
+def _never_uncompiled() -> Iterator[None]:
+    """Past its limit of recompilations, `torch.compile` runs the plain function, which is not the code under test."""
+    dynamo = sys.modules.get("torch._dynamo")
+    if dynamo is None:
+        yield
+        return
+    limit = max(dynamo.config.recompile_limit, _RECOMPILATIONS)
+    try:
+        with dynamo.config.patch(recompile_limit=limit, fail_on_recompile_limit_hit=True, suppress_errors=False):
+            yield
+    except dynamo.exc.FailOnRecompileLimitHit as error:
+        raise NotTried("torch.compile has reached its limit of recompilations; narrow layouts= and sizes=") from error

@@ -103,7 +103,7 @@ class _Bridge:
         for value, grad in zip([value for value in node.output_values if is_float(value.dtype)], grads, strict=True):
             sweep.add(value, to_array(grad))
         sweep.run([node])
-        return self._tensors([sweep.total(value) for value in targets], leaves(inputs))  # type: ignore[no-any-return]
+        return self._tensors([sweep.total(value) for value in targets], leaves(inputs))
 
     def infer_gradients(self, grads: Any, outputs: Any, *arguments: Any) -> list[torch.Tensor]:
         return [each.new_empty(each.shape) for each in leaves(arguments[: self.count]) if each.is_floating_point()]

@@ -125,3 +125,8 @@ def test_a_jitted_custom_vjp_pickles():
     adapter, x = from_jax(jax.jit(doubling(lambda grad: 5 * grad))), np.float32([1])
     copied = pickle.loads(cloudpickle.dumps(adapter))
     assert (copied(x), *copied.backward(x, None, (x,))) == (2, 5)
+
+
+def test_an_argument_that_jax_has_no_gradient_for_is_refused_with_the_remedy():
+    with pytest.raises(oplab.DefinitionError, match="no_grad="):
+        check(from_jax(jax.lax.betainc), [np.float32([0.5])] * 3)

@@ -271,6 +271,7 @@ def test_a_custom_operator_from_a_notebook_runs_in_a_worker():
         (lambda: from_torch(from_torch(torch.tanh)), oplab.DefinitionError, r"got from_torch\(tanh\)"),
         (lambda: from_torch(torch.nn.ReLU), oplab.DefinitionError, r"pass ReLU\(...\)"),
         (lambda: from_torch(torch.nn.LazyLinear(2)), oplab.DefinitionError, "call it once"),
+        (lambda: from_torch(torch.nn.DataParallel(torch.nn.ReLU())), oplab.DefinitionError, "parameters fixed"),
         (lambda: from_torch(lambda x: x, no_grad="y"), oplab.DefinitionError, r"no_grad has 'y'.* takes \(x\)"),
         (lambda: from_torch(torch.tanh, device="abacus"), oplab.DeviceError, "abacus"),
         (lambda: from_torch(torch.tanh, device="meta"), oplab.DeviceError, "meta"),
@@ -279,3 +280,21 @@ def test_a_custom_operator_from_a_notebook_runs_in_a_worker():
 def test_misuse_names_the_fix(make, error, words):
     with pytest.raises(error, match=words):
         make()
+
+
+def test_an_argument_that_pytorch_has_no_gradient_for_is_refused_with_the_remedy():
+    inputs = [floats("n 3"), floats("3"), floats("3", low=1)]
+    with pytest.raises(oplab.DefinitionError, match=r"running_mean(?s:.*)no_grad="):
+        check(from_torch(F.batch_norm), inputs)
+    assert check(from_torch(F.batch_norm, no_grad=("running_mean", "running_var")), inputs, layouts="C").passed
+
+
+def test_a_compiled_function_never_falls_back_on_the_plain_one(monkeypatch):
+    compiled = torch.compile(lambda x: x + torch.compiler.is_compiling(), backend="eager", dynamic=False)
+    adapter, limit = from_torch(compiled), torch._dynamo.config.recompile_limit
+    monkeypatch.setattr("oplab.adapters.torch_functions._RECOMPILATIONS", limit + 1)
+    for size in range(1, limit + 2):
+        assert adapter(np.zeros(size)).all()
+    with pytest.raises(NotTried, match="limit of recompilations"):
+        adapter(np.zeros(100))
+    assert torch._dynamo.config.recompile_limit == limit
