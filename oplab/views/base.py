@@ -85,10 +85,10 @@ class Panel(widgets.VBox):
 
     def close(self) -> None:
         """Closes the widgets inside too, which would otherwise keep their pictures for the life of the kernel."""
-        children = self.children if self.comm is not None else ()
-        super().close()
-        for child in children:
-            discard(child)
+        if self.comm is not None:
+            super().close()
+            for each in (*self.children, self.layout, self.problem, self._line_view):
+                discard(each)
 
 
 def row(*children: widgets.Widget) -> widgets.HBox:

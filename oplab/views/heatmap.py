@@ -46,7 +46,7 @@ def heatmap(matrix: np.ndarray, wrong: np.ndarray | None = None) -> Heatmap:
     least, most = (_pooled(values, each).astype(np.float64) for each in (np.fmin, np.fmax))
     low, high = float(np.fmin.reduce(least, None)), float(np.fmax.reduce(most, None))
     # Halved, so that the span of the largest floats does not overflow.
-    shades = (np.where(most >= -least, most, least) / 2 - low / 2) / (high / 2 - low / 2 or 1) + (high == low) / 2
+    shades = (np.where(most >= -least, most, least) / 2 - low / 2) / (high / 2 - low / 2 or 1) + (high == low != 0) / 2
     stops, colours = np.linspace(0, 1, len(RAMP)), np.array([ImageColor.getrgb(each) for each in RAMP])
     pixels = np.stack([np.interp(np.nan_to_num(shades), stops, channel) for channel in colours.T], -1).astype(np.uint8)
     marks = {name: _pooled(mask, np.logical_or) for name, mask in masks.items() if mask.any()}

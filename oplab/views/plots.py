@@ -17,7 +17,7 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from oplab.checker.failure import Failure
-from oplab.checker.study import STATUSES, Entry, GradientStudy, Jacobians
+from oplab.checker.study import JACOBIAN_SIDE, STATUSES, Entry, GradientStudy, Jacobians
 from oplab.views.markup import PALETTE, Html, tag
 
 INK, FAINT, LINE, PAPER = (PALETTE[name] for name in ("ink", "faint", "line", "paper"))
@@ -150,8 +150,8 @@ def error_by_step(study: GradientStudy, entry: Entry) -> Figure:
         span = top / floor
         axes.set(xlim=(steps[-1] / 2, steps[0] * 2), ylim=(floor / span**0.1, top * span**0.25))
         note: dict[str, Any] = {"size": 8, "color": FAINT, "style": "italic", "va": "bottom"}
-        if (errors == 0).any():
-            axes.text(steps[-1], floor, "exactly 0", **note)
+        if (exact := steps[(ladder.off_claim == 0) | (ladder.off_finer == 0)]).size:
+            axes.text(exact[exact.size // 2], floor, "exactly 0", ha="center", **note)
         if (ladder.off_finer[steps < ladder.best_step] > 0).any():
             axes.axvspan(steps[-1] / 2, ladder.best_step, color=FAINT, alpha=0.12, lw=0)
             axes.text(0.02, 0.01, "rounding", transform=axes.transAxes, **note)
@@ -175,7 +175,9 @@ def error_map(study: GradientStudy, chosen: Entry) -> Figure:
     for place, look in enumerate(LOOKS[each] for each in STATUSES):
         rows, columns = np.nonzero(status == place)
         if rows.size:
-            style = look.style(ms=3 if look.tone == "right" else 7, ls="", clip_on=False)
+            style = look.style(
+                ms=3 if look.tone == "right" else 7 if max(error.shape) <= 24 else 5, ls="", clip_on=False
+            )
             axes.plot(columns, rows, label=look.words, **style)
     for owner, index in chosen.members[:_LARGEST_IMAGE]:
         if owner == name:
@@ -183,6 +185,9 @@ def error_map(study: GradientStudy, chosen: Entry) -> Figure:
             _ring(axes, column, row)
     _legend(axes, loc="upper center", bbox_to_anchor=(0.5, -0.08), ncols=4)
     _dress(axes, f"Error over {_short(name)}", whole=True)
+    _rule_cells(axes, error.shape)
+    if len(shape) < 2:
+        axes.set_yticks([])
     return figure
 
 
@@ -199,6 +204,7 @@ def jacobian_pair(jacobians: Jacobians) -> Figure:
     for axes, (title, matrix, limit) in zip(figure.subplots(1, 3, sharey=True), matrices, strict=True):
         _matrix(axes, matrix, limit)
         _dress(axes, title)
+        _rule_cells(axes, matrix.shape)
         for axis, labels in ((axes.xaxis, jacobians.columns), (axes.yaxis, jacobians.rows)):
             every = -(-len(labels) // 8)
             axis.set_ticks(range(0, len(labels), every), map(_short, labels[::every]), parse_math=False)
@@ -256,6 +262,13 @@ def _matrix(axes: Axes, values: np.ndarray, limit: float, label: str = "") -> No
     bar.set_label(label, size=8, color=FAINT)
     bar.ax.tick_params(labelsize=7.5, colors=FAINT, length=0)
     bar.ax.spines["outline"].set_visible(False)
+
+
+def _rule_cells(axes: Axes, shape: tuple[int, ...]) -> None:
+    if max(shape) <= JACOBIAN_SIDE:
+        rows, columns = (np.arange(size + 1) - 0.5 for size in shape)
+        axes.hlines(rows, columns[0], columns[-1], LINE, lw=0.4, zorder=1)
+        axes.vlines(columns, rows[0], rows[-1], LINE, lw=0.4, zorder=1)
 
 
 def _legend(axes: Axes, **options: Any) -> None:

@@ -28,10 +28,11 @@ def tally_html(study: GradientStudy) -> Html:
 
 
 def entry_html(entry: Entry) -> Html:
-    low, high = entry.measured - entry.doubt, entry.measured + entry.doubt
     measured = f"the slope is {entry.measured:.6g} ± {entry.doubt:.1g}"
     if entry.status == "subgradient":
-        measured = f"at this kink the slopes run from about {low:.2g} to {high:.2g}"
+        places = -math.floor(math.log10(entry.doubt or 1))
+        low, high = (round(entry.measured + side * entry.doubt, places) + 0.0 for side in (-1, 1))
+        measured = f"at this kink the slopes run from about {low:g} to {high:g}"
     elif not math.isfinite(entry.measured):
         measured = "no finite slope could be measured"
     elif entry.status == "wrong" and 0 < entry.tolerance < abs(entry.error):

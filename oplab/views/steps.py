@@ -164,6 +164,10 @@ def triggers_html(found: Counterexample) -> Html:
     return join(heading("fails when"), (_trigger_html(each, found.example) for each in found.trigger))
 
 
+def _at_end(tensor: Tensor) -> Tensor:
+    return replace(tensor, focus=tuple(size - 1 for size in tensor.array.shape))
+
+
 def _trigger_html(trigger: Trigger, example: Example) -> Html:
     """The arrays in which the smallest example and its passing neighbour differ."""
     failing, passing = input_tensors(example, trigger.neighbour), input_tensors(trigger.neighbour, example)
@@ -173,6 +177,8 @@ def _trigger_html(trigger: Trigger, example: Example) -> Html:
         if ours.focus is not None
         or (ours.array.shape, ours.array.strides) != (theirs.array.shape, theirs.array.strides)
     ] or list(zip(failing, passing, strict=False))
+    # Where a size is what matters, the end of the array is where to look.
+    pairs = [(_at_end(a), _at_end(b)) if a.array.shape != b.array.shape else (a, b) for a, b in pairs]
     sides = [
         tag("div.side", badge(words, tone), tensors_html([pair[side] for pair in pairs]))
         for side, (words, tone) in enumerate((("FAILS", "wrong"), ("PASSES", "right")))

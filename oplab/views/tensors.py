@@ -17,7 +17,7 @@ from oplab.views.heatmap import MARKS, RAMP, heatmap
 from oplab.views.markup import Html, heading, join, tag
 
 Index = tuple[int, ...]
-TABLE_ROWS, TABLE_COLUMNS = 10, 8
+_ROWS, _COLUMNS, _LINE_LENGTH = 10, 8, 110
 _WINDOW = 3
 _LONGEST_TEXT = 40
 
@@ -61,14 +61,21 @@ def format_element(value: Any, digits: int | None = None) -> str:
     return str(value) if np.asarray(value).dtype.type(float(str(value))) == value else repr(float(value))
 
 
-def is_small(shape: tuple[int, ...]) -> bool:
-    return 0 in shape or (math.prod(shape[:-1]) <= TABLE_ROWS and math.prod(shape[-1:]) <= TABLE_COLUMNS)
+def _fits_a_table(array: np.ndarray, digits: int | None) -> bool:
+    """A row may be longer if its values are short, as those of a shrunk example are."""
+    rows, columns = math.prod(array.shape[:-1]), math.prod(array.shape[-1:])
+    if not array.size or (rows <= _ROWS and columns <= _COLUMNS):
+        return True
+    if rows > _ROWS or columns > _LINE_LENGTH // 3:
+        return False
+    return columns * (2 + max(len(format_element(each, digits)) for each in array.flat)) <= _LINE_LENGTH
 
 
 def tensor_html(tensor: Tensor, cursor: Index | None = None, key: int | None = None, selected: bool = False) -> Html:
     """With a `key`, the card has controls, whose events carry it. The markup does not grow with the array."""
     array = tensor.array
-    card = _Card(tensor, tensor.start if cursor is None else cursor, key, selected or not is_small(array.shape))
+    is_small = _fits_a_table(array, tensor.digits)
+    card = _Card(tensor, tensor.start if cursor is None else cursor, key, is_small, selected or not is_small)
     layout = layout_name(array) if array.size else "C"
     return tag(
         "div.tensor",
@@ -101,15 +108,16 @@ class _Card:
     tensor: Tensor
     cursor: Index
     key: int | None
+    is_small: bool
     shows_cursor: bool
 
     def body(self) -> Html:
         shape = self.tensor.array.shape
         if 0 in shape:
             return tag("div.empty", "no elements")
-        if is_small(shape):
+        if self.is_small:
             return self._table(list(np.ndindex(shape[:-1])), range(shape[-1]) if shape else None)
-        slice_is_small = is_small(shape[-2:])
+        slice_is_small = _fits_a_table(self.tensor.array[self.cursor[:-2]], self.tensor.digits)
         rows, columns = (self._around(axis, slice_is_small) for axis in (-2, -1))
         leading = [(*self.cursor[:-2], row) for row in rows] if len(shape) > 1 else [()]
         has_picture = not slice_is_small and self.tensor.array.dtype.kind not in "SUOc"

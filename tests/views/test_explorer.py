@@ -1,0 +1,265 @@
+import gc
+import html
+import re
+import sys
+import weakref
+
+import ipywidgets as widgets
+import ml_dtypes
+import numpy as np
+import pytest
+
+import oplab
+from oplab import views
+from oplab.checker.failure import Failure
+from oplab.views.base import WIDGET_MIME, Surface, _family
+from tests.views import kernels
+
+HOSTILE = """<script>alert("x")</script>'$a$"""
+
+
+@pytest.fixture(scope="module")
+def report():
+    return kernels.overflow()
+
+
+@pytest.fixture
+def notebook(monkeypatch):
+    """Defines variables where a notebook keeps them."""
+    return lambda **values: [
+        monkeypatch.setattr(sys.modules["__main__"], *each, raising=False) for each in values.items()
+    ]
+
+
+def markup(widget):
+    return "\n".join(each.html for each in _family(widget) if isinstance(each, Surface))
+
+
+def text(widget):
+    return html.unescape(re.sub("<[^>]+>", "", markup(widget)))
+
+
+def control(widget, label):
+    return next(each for each in _family(widget) if getattr(each, "description", None) == label)
+
+
+def click(widget, label):
+    control(widget, label).click()
+
+
+def run_line(explorer, **variables):
+    """The value of the Python that the explorer shows for the last click."""
+    *statements, expression = explorer.python_line.splitlines()
+    namespace = {"oplab": oplab, "np": np, "counterexample": explorer.counterexample, **variables}
+    exec("\n".join(statements), namespace)
+    return eval(expression, namespace)
+
+
+def test_a_failing_report_displays_as_a_widget_with_static_fallbacks(report):
+    bundle = report._repr_mimebundle_()
+    assert set(bundle) == {WIDGET_MIME, "text/html", "text/plain"}
+    assert bundle["text/plain"] == repr(report)
+    for words in ("89.0", "88.0 passes", "✗ ", "oplab.verify("):
+        assert words in bundle["text/html"]
+    assert "data-act=" not in bundle["text/html"].partition("</style>")[2]
+
+
+def test_each_step_shows_its_change_and_its_size(report):
+    explorer, steps = views.explore(report), report.counterexample.steps
+    assert explorer.step == len(steps) - 1
+    click(explorer, "First")
+    assert "First found · 6 elements" in text(explorer)
+    for step in steps[1:]:
+        click(explorer, "Next")
+        assert step.change in text(explorer)
+        assert step.message in text(explorer)
+        assert run_line(explorer) is step
+    assert "1 element, down from 6" in text(explorer)
+    with pytest.raises(oplab.InputError, match="no step 99"):
+        explorer.step = 99
+
+
+@pytest.mark.parametrize(("value", "verdict"), [("88.7", "pass"), ("88.8", "fail")])
+def test_an_edited_value_is_run_and_its_line_does_the_same(report, value, verdict):
+    explorer = views.explore(report)
+    control(explorer, "x[0, 0] =").value = value
+    click(explorer, "Run with this value")
+    assert explorer.report.verdict == run_line(explorer).verdict == verdict
+    assert f"{verdict.upper()} softmax with this edit" in text(explorer)
+    assert report.counterexample.inputs[0].item() == 89
+    click(explorer, "Undo edits")
+    assert control(explorer, "x[0, 0] =").value == "89.0"
+
+
+def test_an_edit_keeps_the_strides_that_the_failure_needs():
+    def as_if_contiguous(x):
+        return x.copy() if x.flags.c_contiguous else x[::-1].copy()
+
+    explorer = views.explore(
+        oplab.check(as_if_contiguous, [np.float32([1, 2, 3])[::-1]], reference=lambda x: x, seed=0)
+    )
+    assert explorer.edit("x", (0,), 7).verdict == run_line(explorer).verdict == "fail"
+    assert explorer.report.counterexample.steps[0].inputs[0].strides == (-4,)
+
+
+def test_the_upstream_gradient_can_be_edited():
+    explorer = views.explore(kernels.wrong_gradient())
+    assert explorer.edit("upstream", (0,), 0).verdict == run_line(explorer).verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value"),
+    [("float32", "ten"), ("float32", "1e39"), ("int8", "300"), ("int8", "1.5"), ("S2", "b'long'"), ("int8", "")],
+)
+def test_a_value_that_does_not_fit_is_refused_in_the_widget(dtype, value):
+    explorer = views.explore(oplab.check(lambda x: x[:0], [np.ones(1, dtype)], reference=lambda x: x, seed=0))
+    control(explorer, "x[0] =").value = value
+    click(explorer, "Run with this value")
+    assert f"{value!r} is not a value that" in text(explorer.problem)
+    assert explorer.report is None
+    click(explorer, "Copy as a test")
+    assert not explorer.problem.html
+
+
+def test_rerun_finds_the_repair_while_edits_stay_with_the_code_that_failed(report, notebook):
+    notebook(softmax=kernels.softmax, report=report)
+    explorer = views.explore(report)
+    click(explorer, "Rerun")
+    assert "FAIL softmax on the smallest example" in text(explorer)
+    notebook(softmax=kernels.softmax_numpy)
+    click(explorer, "Rerun")
+    assert explorer.report.passed
+    assert explorer.python_line == "report.counterexample.rerun(target=softmax)"
+    assert explorer.edit("x", (0, 0), 90).verdict == "fail"
+
+
+def test_a_saved_file_opens_without_its_kernel_and_runs_once_it_is_given(report, tmp_path, notebook):
+    explorer = views.explore(report)
+    control(explorer, "file").value = str(path := tmp_path / "found.oplab")
+    click(explorer, "Save")
+    opened = views.explore(path)
+    assert "88.0 passes" in text(opened)
+    click(opened, "Run with this value")
+    assert "'softmax' is not defined in this notebook" in text(opened.problem)
+    notebook(softmax=kernels.softmax, softmax_numpy=kernels.softmax_numpy)
+    click(opened, "Run with this value")
+    assert opened.report.verdict == "fail"
+    assert views.explore(path, kernels.softmax_numpy, reference=kernels.softmax_numpy).rerun().passed
+
+
+def test_a_saved_file_is_rerun_with_the_tolerance_of_its_check(tmp_path):
+    oplab.check(np.sin, [np.float32([1])], reference=np.cos, rtol=0.1).counterexample.save(tmp_path / "found.oplab")
+    assert views.explore(tmp_path / "found.oplab", lambda x: np.cos(x) * 1.05, reference=np.cos).rerun().passed
+
+
+def test_saving_never_replaces_a_file(report, tmp_path):
+    (path := tmp_path / "notes.txt").write_text("mine")
+    explorer = views.explore(report)
+    control(explorer, "file").value = str(path)
+    click(explorer, "Save")
+    assert "exists" in text(explorer.problem)
+    assert path.read_text() == "mine"
+
+
+def test_the_copied_test_fails_until_the_kernel_is_repaired(report, monkeypatch):
+    def run():
+        exec(views.regression_test(report), namespace := {})
+        namespace["test_softmax_regression"]()
+
+    with pytest.raises(AssertionError, match="nan where"):
+        run()
+    monkeypatch.setattr(kernels, "softmax", kernels.softmax_numpy)
+    run()
+
+
+def test_a_wrong_gradient_opens_its_plots():
+    explorer = views.explore(kernels.wrong_gradient())
+    click(explorer, "Gradient plots")
+    assert "Claimed against measured" in text(explorer)
+    assert run_line(explorer).entry.status == "wrong"
+
+
+def test_a_graph_names_its_node_at_fault():
+    @oplab.op(oplab.floats("n"), out="n")
+    def doubled(x):
+        return 2 * x
+
+    @doubled.gradient
+    def _(grad, y, inputs):
+        return (grad,)
+
+    found = oplab.check(oplab.trace(lambda x: oplab.ops.relu(doubled(x)), np.ones(2, "f")), seed=0).counterexample
+    explorer = views.explore(found)
+    assert f"node at fault{found.node}" in text(explorer)
+    for label in ("Node at fault", "Gradient plots"):
+        click(explorer, label)
+        assert not explorer.problem.html
+        assert isinstance(run_line(explorer), widgets.Widget)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize(
+    ("kernel", "x", "words"),
+    [
+        (lambda x: x + 1, np.array(1.0), "float64[]"),
+        (lambda x: x.T, np.zeros((0, 3)), "no elements"),
+        (lambda x: x[::-1].copy(), np.array([b"a", b"b"]), "b'"),
+        (lambda x: ~x, np.array([True]), "False"),
+        (lambda x: x + 1, np.int64([2**62]), "4611686018427387905"),
+        (lambda x: -x, np.float32([np.inf]), "-inf"),
+        (lambda x: x + x, np.ones(2, ml_dtypes.bfloat16), "bfloat16"),
+        (lambda x: x.astype("float64"), np.float32([1]), "float64[1]"),
+        (lambda x: 1 / 0, np.float32([1]), "ZeroDivisionError"),
+        (lambda x: np.add(x, 1, out=x) - 1, np.float32([1]), "mutates="),
+    ],
+)
+def test_every_kind_of_failure_and_tensor_reads_clearly(kernel, x, words):
+    explorer = views.explore(oplab.check(kernel, [x], reference=lambda x: x, seed=0))
+    explorer.step = 0
+    assert words in text(explorer)
+    assert not explorer.problem.html
+
+
+def test_a_step_of_a_million_elements_opens_on_the_worst_and_sends_a_few_kilobytes():
+    x = np.random.default_rng(0).random((1000, 1000), np.float32)
+    got = x.copy()
+    got[765, 432] = 12345
+    step = Failure(oplab.Example(x), "forward", "value", "wrong", "output", got, x, got != x, (765, 432))
+    explorer = views.explore(oplab.Counterexample("copy", [step]))
+    assert "✗ 12345.0" in text(explorer)
+    assert "1 of 1,000,000 wrong" in text(explorer)
+    assert len(markup(explorer)) < 50_000
+
+
+def test_names_and_messages_stay_text():
+    def kernel(x):
+        raise ValueError(HOSTILE)
+
+    kernel.__name__ = HOSTILE
+    report = oplab.check(kernel, [np.array([HOSTILE.encode()])], reference=lambda x: x, seed=0)
+    explorer = views.explore(report)
+    click(explorer, "Copy as a test")
+    assert HOSTILE in text(explorer)
+    for shown in (
+        markup(explorer),
+        report._repr_mimebundle_()["text/html"],
+        views.html_report([report], title=HOSTILE),
+    ):
+        assert "<script" not in shown
+    compile(views.regression_test(report), "test", "exec")
+
+
+def test_closing_frees_every_widget_and_array():
+    before = set(widgets.widget._instances)
+    explorer = views.explore(kernels.wrong_gradient())
+    click(explorer, "Gradient plots")
+    array = weakref.ref(explorer.counterexample.inputs[0])
+    explorer.close()
+    gc.collect()
+    assert set(widgets.widget._instances) <= before
+    assert array() is None
+
+
+def test_a_report_that_passed_has_nothing_to_explore():
+    with pytest.raises(oplab.DefinitionError, match="did not fail"):
+        views.explore(oplab.check(np.tanh, [np.float32([1])], reference=np.tanh))
