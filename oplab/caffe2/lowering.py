@@ -57,9 +57,11 @@ class Lowering:
             self._recorder.device = None if device == "cpu" else device
             if not all(self._is_ready(name, at in call.known) for at, name in enumerate(op.input)):
                 return False
+            if not op.output or len(set(op.output) - {""}) < len(op.output):
+                raise Caffe2Error("name at least one output, and each differently")
             outputs = self._trace(op, call, option)
-            if not 0 < len(op.output) <= len(outputs) or len(set(op.output)) < len(op.output) or "" in op.output:
-                raise Caffe2Error(f"it gives {len(outputs)} output(s); name at least one, and each differently")
+            if len(op.output) > len(outputs):
+                raise Caffe2Error(f"it gives {len(outputs)} output(s); name no more")
         for name, output in zip(op.output, outputs, strict=False):
             self.written[name] = output
             if self._recorder.owns(output) and output.value.producer:

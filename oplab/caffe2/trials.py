@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -16,9 +17,10 @@ from oplab.caffe2.proto.caffe2_pb2 import DeviceOption, NetDef, OperatorDef
 from oplab.caffe2.rows import Gradient, GradientSlice
 from oplab.caffe2.wiring import Made, gradient_name
 from oplab.caffe2.workspaces import Workspace, as_tensor
-from oplab.checker import Example, Report, check
+from oplab.checker import Example, Report
+from oplab.checker.concrete import difference, judge_example, raise_for, report_of
 from oplab.checker.failure import Failure
-from oplab.checker.golden import difference, failing_report, raise_for
+from oplab.checker.request import Request
 from oplab.types import TensorType, is_float
 
 
@@ -101,8 +103,8 @@ class Trial:
         arrays = [as_tensor(np.asarray(x)) for x in self.inputs]
         return Example(*arrays, upstream=upstream).named(self.op.input)
 
-    def report(self, failure: Failure | None) -> Report | None:
-        return failure and failing_report(describe(self.op), failure)
+    def report(self, failure: Failure) -> Report:
+        return report_of(describe(self.op), failure)
 
     def compare(
         self, label: str, got: Any, expected: Any, rtol: float, atol: float, source: str, **details: Any
@@ -116,7 +118,8 @@ class Trial:
             got, expected = np.broadcast_arrays(got, expected)
         upstream = details.pop("upstream", None)
         fault = difference(label, got, expected, rtol, atol, source, **details)
-        return self.report(fault and fault.on(self.example(upstream), "backward" if upstream else "forward"))
+        part = "backward" if upstream else "forward"
+        return None if fault is None else self.report(fault.on(self.example(upstream), part))
 
 
 def densified(gradient: Any, like: np.ndarray) -> np.ndarray:
@@ -149,13 +152,16 @@ class GradientTrial:
     def upstream(self) -> tuple[np.ndarray | None, ...]:
         return tuple(y if is_float(y.dtype) else None for y in self.forward(*self.trial.inputs))
 
-    def judge(self, threshold: float) -> Report:
-        def forward(*inputs: Any) -> Any:
-            return self.forward(*inputs)
+    def judge(self, threshold: float) -> Report | None:
+        """A failing report, if the checker finds an entry that is off by more than the threshold."""
 
         def backward(upstream: Any, outputs: Any, inputs: Any) -> list[Any]:
             return [self.gradient(upstream, inputs) if at == self.position else None for at in range(len(inputs))]
 
-        forward.__name__ = describe(self.trial.op)
+        # As its own reference, the operator runs in float64, which takes the noise out of the differences.
         example = self.trial.example(self.upstream())
-        return check(forward, example, reference=forward, backward=backward, rtol=threshold, atol=threshold, seed=0)
+        request = Request(self.forward, example, self.forward, backward, rtol=threshold, atol=threshold)
+        failure, is_judged = judge_example(request)
+        if not (failure or is_judged):
+            warnings.warn(f"{describe(self.trial.op)}: the gradient could not be judged on these inputs", stacklevel=3)
+        return None if failure is None else self.trial.report(failure)

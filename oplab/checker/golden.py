@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import os
 import warnings
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +14,14 @@ import ml_dtypes
 import numpy as np
 
 from oplab.checker.api import check
-from oplab.checker.counterexample import Counterexample
+from oplab.checker.concrete import difference, raise_for, report_of
 from oplab.checker.example import Example
-from oplab.checker.failure import Failure, Fault, NotTried, format_index, format_pair, unravel
+from oplab.checker.failure import Failure, Fault, NotTried
 from oplab.checker.generate.sources import Unsatisfiable
 from oplab.checker.report import Report
 from oplab.checker.request import Request
-from oplab.checker.run.runner import Runner, output_labels
-from oplab.checker.search import Search
+from oplab.checker.run.runner import output_labels
+from oplab.checker.running import searching
 from oplab.checker.targets import Job, jobs_for
 from oplab.checker.trial import Bench, Trial
 from oplab.errors import DefinitionError, FormatError
@@ -64,28 +64,11 @@ def verify_golden(
             raise FileNotFoundError(f"there is no golden {path}; record it with record=True or {RECORD_VARIABLE}=1")
         calls, name = load(path), jobs[0].subject.name
         for job in jobs:
-            with _bench(job) as bench:
+            with searching(job, request, 0) as search:
                 for call in sorted(calls, key=lambda call: call.example.size):
-                    if failure := _compared(bench, call, Path(path).name):
-                        raise_for(failing_report(job.subject.name, failure))
+                    if failure := _compared(search.bench, call, Path(path).name):
+                        raise_for(report_of(job.subject.name, failure))
     return Report(name, "pass", f"unchanged on the {len(calls)} call(s) in {path}", request.seed or 0, len(calls))
-
-
-def raise_for(report: Report | None) -> None:
-    """Raises if there is a counterexample, which the error carries beside the report."""
-    __tracebackhide__ = True
-    if report is not None and report.interrupted:
-        raise KeyboardInterrupt
-    if report is not None and report.counterexample:
-        error = AssertionError(str(report))
-        vars(error).update(report=report, counterexample=report.counterexample)
-        raise error
-
-
-@contextlib.contextmanager
-def _bench(job: Job) -> Iterator[Bench]:
-    with contextlib.closing(Runner(job.subject)) as runner:
-        yield Bench(job.subject, runner)
 
 
 def _forward(trial: Trial) -> list[np.ndarray]:
@@ -96,19 +79,18 @@ def _forward(trial: Trial) -> list[np.ndarray]:
 
 def _recorded(job: Job, request: Request) -> list[Call]:
     calls: list[Call] = []
-    with _bench(job) as bench:
-        search = Search(bench, job.source, request.seed or 0, request.examples or _CALLS, None)
-        with search.proposals() as (_, proposals):
-            for proposal in proposals:
-                with contextlib.suppress(Unsatisfiable, NotTried):
-                    trial = Trial(bench, proposal.build())
-                    if job.source.most_examples or trial.example.size <= _LARGEST_DRAWN:
-                        outputs = _forward(trial)
-                        has_slope = job.subject.backward and any(is_float(output.dtype) for output in outputs)
-                        gradients = trial.call_backward() if has_slope and trial.example.float_positions else []
-                        calls.append(Call(trial.example, outputs, [g if g is None else g.copy() for g in gradients]))
-                if len(calls) >= search.examples:
-                    break
+    request = replace(request, examples=request.examples or _CALLS)
+    with searching(job, request, request.seed or 0) as search, search.proposals() as (_, proposals):
+        for proposal in proposals:
+            with contextlib.suppress(Unsatisfiable, NotTried):
+                trial = Trial(search.bench, proposal.build())
+                if job.source.most_examples or trial.example.size <= _LARGEST_DRAWN:
+                    outputs = _forward(trial)
+                    has_slope = job.subject.backward and any(is_float(output.dtype) for output in outputs)
+                    gradients = trial.call_backward() if has_slope and trial.example.float_positions else []
+                    calls.append(Call(trial.example, outputs, [g if g is None else g.copy() for g in gradients]))
+            if len(calls) >= search.examples:
+                break
     if not any(output.size for call in calls for output in call.outputs):
         raise DefinitionError(f"{job.subject.name} gave nothing to record; describe smaller inputs, or pass arrays")
     return calls
@@ -148,35 +130,6 @@ def _require_same(bench: Bench, label: str, got: Any, expected: Any, source: str
         atol = rtol * float(abs(expected[np.isfinite(expected)]).max(initial=0))
     if fault := difference(label, got, expected, rtol, atol, source, **details):
         raise fault
-
-
-def difference(
-    label: str, got: np.ndarray, expected: np.ndarray, rtol: float, atol: float, source: str, **details: Any
-) -> Fault | None:
-    """How `got` differs from what `source` has, if it does. NaN equals NaN, and only floats have a tolerance."""
-    details |= {"label": label, "got": got}
-    if got.shape != expected.shape or (got.size and (got.dtype.kind == "S") != (expected.dtype.kind == "S")):
-        kind = "shape" if got.shape != expected.shape else "dtype"
-        return Fault(kind, f"{label} is {TensorType.of(got)} where {source} has {TensorType.of(expected)}", **details)
-    if not got.size:
-        return None
-    if is_float(got.dtype) or is_float(expected.dtype):
-        wide, wanted = got.astype(np.float64), expected.astype(np.float64)
-        wrong = np.asarray(~np.isclose(wide, wanted, rtol, atol, equal_nan=True))
-        with np.errstate(all="ignore"):
-            index = unravel(np.where(wrong, abs(wide - wanted), 0).argmax(), got.shape)
-    else:
-        wrong = np.asarray(got != expected)
-        index = unravel(wrong.argmax(), got.shape)
-    if not wrong.any():
-        return None
-    have, want = format_pair(got[index], expected[index])
-    message = f"{label}{format_index(index)} is {have} where {source} has {want} (rtol {rtol:g}, atol {atol:g})"
-    return Fault("value", message, expected=expected, wrong=wrong, index=index, **details)
-
-
-def failing_report(name: str, failure: Failure) -> Report:
-    return Report(name, "fail", f"{failure.part}: {failure.message}", 0, 0, Counterexample(name, [failure]))
 
 
 # Files. protobuf is imported only when one is read or written.

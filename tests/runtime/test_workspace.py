@@ -156,3 +156,10 @@ def test_profiles_and_steps_store_nothing(workspace):
     assert repr(timings).splitlines()[-1].startswith("total")
     assert list(workspace.steps(graph))[-1].outputs["negative_1"].tolist() == [-1, -2, -3]
     assert list(workspace) == ["x", "at"]
+
+
+def test_a_view_is_the_blob_itself_and_cannot_change_it():
+    workspace = oplab.Workspace({"x": np.float32([1, 2])})
+    assert np.shares_memory(workspace.view("x"), workspace.view("x"))
+    with pytest.raises(ValueError, match="read-only"):
+        workspace.view("x")[0] = 3

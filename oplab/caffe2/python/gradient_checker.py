@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from oplab.caffe2.errors import missing_names
-from oplab.caffe2.messages import describe
 from oplab.caffe2.proto.caffe2_pb2 import DeviceOption, OperatorDef
 from oplab.caffe2.trials import GradientTrial, Trial
 from oplab.caffe2.trials import gradient_for as getGradientForOp
@@ -31,7 +29,7 @@ class GradientChecker:
         self._stepsize, self._threshold = stepsize, threshold
         self._option, self._input_options = device_option, input_device_options
         self.report: Report | None = None
-        """The last check's report, with its counterexample if it failed."""
+        """Why the last check failed, with its counterexample."""
 
     def CheckSimple(
         self,
@@ -48,18 +46,9 @@ class GradientChecker:
         if ensure_outputs_are_inferred:
             trial.require_inferred(trial.outputs())
         subject = GradientTrial(trial, input_to_check, outputs_with_grads, grad_ops)
-        self.report = judged(subject, self._threshold)
+        self.report = subject.judge(self._threshold)
         gradient = subject.gradient(subject.upstream(), trial.inputs)
-        return self.report.verdict != "fail", gradient, _estimate(subject, self._stepsize)
-
-
-def judged(subject: GradientTrial, threshold: float) -> Report:
-    report = subject.judge(threshold)
-    if report.interrupted:
-        raise KeyboardInterrupt
-    if report.verdict == "inconclusive":
-        warnings.warn(f"{describe(subject.trial.op)}: the gradient could not be judged on these inputs", stacklevel=3)
-    return report
+        return self.report is None, gradient, _estimate(subject, self._stepsize)
 
 
 def _estimate(subject: GradientTrial, step: float) -> np.ndarray:

@@ -18,7 +18,6 @@ from oplab.caffe2.messages import describe
 from oplab.caffe2.proto.caffe2_pb2 import PROTO_CUDA, PROTO_HIP, DeviceOption, NetDef, OperatorDef
 from oplab.caffe2.python import test_util, workspace
 from oplab.caffe2.python.device_checker import DeviceChecker
-from oplab.caffe2.python.gradient_checker import judged
 from oplab.caffe2.rows import GradientSlice
 from oplab.caffe2.strategies import (
     arrays,
@@ -38,8 +37,8 @@ from oplab.caffe2.strategies import (
 )
 from oplab.caffe2.trials import GradientTrial, Trial, densified
 from oplab.caffe2.wiring import gradient_name
+from oplab.checker.concrete import raise_for
 from oplab.checker.failure import Failure
-from oplab.checker.golden import raise_for
 from oplab.types import is_float
 
 __all__ = [
@@ -81,7 +80,7 @@ def settings(*args: Any, **kwargs: Any) -> hypothesis.settings:
 
 def _load_profile() -> None:
     for name, own in _PROFILES.items():
-        shared = {"database": None, "derandomize": False, "verbosity": hypothesis.Verbosity.verbose}
+        shared: dict[str, Any] = {"database": None, "derandomize": False, "verbosity": hypothesis.Verbosity.verbose}
         hypothesis.settings.register_profile(
             name, suppress_health_check=[hypothesis.HealthCheck.too_slow], **(shared | own)
         )
@@ -183,7 +182,7 @@ class HypothesisTestCase(test_util.TestCase):
         trial = Trial(device_option, op, inputs, input_device_options)
         if ensure_outputs_are_inferred:
             trial.require_inferred(trial.outputs())
-        raise_for(judged(GradientTrial(trial, outputs_to_check, outputs_with_grads, grad_ops), threshold))
+        raise_for(GradientTrial(trial, outputs_to_check, outputs_with_grads, grad_ops).judge(threshold))
 
     def assertReferenceChecks(
         self,

@@ -132,5 +132,5 @@ def SplitByLengths(
         raise Caffe2Error(f"the lengths are {each}; pass a multiple of {output_count} of them, none negative")
     scale = _length(x, axis) // sum(each) if use_scaling_lengths and sum(each) else 1
     group = len(each) // output_count
-    sizes = [scale * sum(each[at * group : (at + 1) * group]) for at in range(output_count)]
+    sizes = (scale * np.reshape(each, (output_count, group)).sum(1, int)).tolist()
     return _cut(x, sizes, axis, output_count)
