@@ -14,12 +14,10 @@ from oplab.inputs import choice, floats
 from oplab.operators import op
 from oplab.ops.rules import FLOATS, Array, Gradients, Tensor, allocatable, flag, require_float, require_shape
 from oplab.ops.selection import add_along_axis
-from oplab.ops.windows import covered, covered_positions, per_axis, positions, uncovered, windows_of
+from oplab.ops.windows import Sizes, covered, covered_positions, per_axis, positions, uncovered, windows_of
 from oplab.types import TensorType, format_shape
 
 __all__ = ["avg_pool", "max_pool"]
-
-Sizes = int | tuple[int, ...]
 
 
 def _windows(x: Any, kernel_size: Any, stride: Any, padding: Any, dilation: Any = 1, **others: Any) -> list[Window]:

@@ -14,6 +14,7 @@ from oplab.errors import InputError
 from oplab.ops.rules import Array, wholes
 from oplab.types import Shape, TensorType
 
+Sizes = int | tuple[int, ...]
 _LARGEST = 2**31 - 1
 """Below this, no product of two attributes overflows 64 bits."""
 
