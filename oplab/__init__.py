@@ -23,13 +23,14 @@ from oplab.inputs import (
     strings,
 )
 from oplab.operators import Operator, SparseGradient, op
-from oplab.runtime import Workspace, trace
+from oplab.runtime import DeviceArray, Workspace, to_device, trace
 from oplab.types import TensorType
 
 __all__ = [
     "Counterexample",
     "DTypeError",
     "DefinitionError",
+    "DeviceArray",
     "DeviceError",
     "Example",
     "FormatError",
@@ -61,6 +62,7 @@ __all__ = [
     "optional",
     "rewrite",
     "strings",
+    "to_device",
     "trace",
     "verify",
     "vjp",

@@ -69,12 +69,20 @@ def blame(found: Counterexample, request: Request, check: Check) -> None:
 
 def _twins(graph: Graph, original: Graph) -> list[tuple[str, str]]:
     """Values that should be equal in both graphs, in the order they are computed: namesakes, and the outputs."""
-    known = {value.name: value.type for value in original.values}
-    outputs = {
-        ours.name: theirs.name for ours, theirs in zip(graph.output_values, original.output_values, strict=False)
-    }
+    known = {value.name: value for value in original.values}
     values = [value for node in graph.upto(*graph.output_values).order() for value in leaves(node.outputs)]
-    return [(v.name, outputs.get(v.name, v.name)) for v in values if v.name in outputs or known.get(v.name) == v.type]
+    twin = {value.name: known[value.name] for value in values if value.name in known}
+    twin |= {ours.name: theirs for ours, theirs in zip(graph.output_values, original.output_values, strict=False)}
+    for value in reversed(values):  # a rewritten value has a new name, but is read where the old one was
+        ours, theirs = value.producer, twin[value.name].producer if value.name in twin else None
+        if ours and theirs and ours.op == theirs.op:
+            for operand, its_twin in zip(ours.input_values, theirs.input_values, strict=False):
+                twin.setdefault(operand.name, its_twin)
+    return [
+        (value.name, twin[value.name].name)
+        for value in values
+        if value.name in twin and twin[value.name].type == value.type
+    ]
 
 
 def _ending_at(graph: Graph, names: tuple[str, ...]) -> Graph:

@@ -16,6 +16,7 @@ from oplab.checker.present import replay
 from oplab.checker.report import Report
 from oplab.checker.request import Request
 from oplab.checker.running import failing_report, quietly, report_on, searching
+from oplab.checker.search import Found
 from oplab.checker.targets import Job, jobs_for
 from oplab.errors import DefinitionError
 
@@ -41,6 +42,8 @@ def campaign(
         examples: For each target. By default, as many as the `thorough` profile says.
         seconds: A time budget for each target.
         folder: Where findings are saved as they come. A campaign that was cut short resumes from there.
+
+    Ctrl-C returns the reports so far, the last of them marked `interrupted`.
     """
     from oplab.checker.ledger import Ledger
 
@@ -70,6 +73,8 @@ def campaign(
         with quietly():
             for job, request in jobs:
                 reports[job.subject.name] = _pursue(job, request, pool, ledger)
+                if reports[job.subject.name][-1].interrupted:
+                    return reports
     finally:
         if executor is None and jobs:
             _local_pool(workers).shutdown(kill_workers=True)
@@ -92,14 +97,23 @@ def _pursue(job: Job, request: Request, pool: Callable[[], Executor], ledger: An
     reports: list[Report] = []
     shrunk: Counter[Hashable] = Counter()
 
-    def keep(report: Report) -> None:
+    def shrink(first: Found) -> None:
+        symptom, is_fatal = _symptom(first[1]), first[1].is_fatal
+        shrunk[symptom] += 1
+        if shrunk[symptom] > (1 if is_fatal else _SHRUNK_PER_SYMPTOM):
+            return
+        with searching(job, request, seed, isolate=is_fatal) as search:
+            search.run(found=first)
+            report = report_on(search, job, request)
         found = report.counterexample
         if found and not any(each.counterexample and _same_fault(found, each.counterexample) for each in reports):
             reports.append(report)
             ledger.save(found)
+        if report.interrupted:
+            raise KeyboardInterrupt
 
     for found in ledger.saved(name):
-        with searching(job, request, seed, isolate=found.failure.kind in ("crash", "hang")) as search:
+        with searching(job, request, seed, isolate=found.failure.is_fatal) as search:
             still_fails = job.source.admits(found.example) and isinstance(search.bench.run(found.example), Failure)
         if still_fails:
             found._call = request.target, request.keywords()
@@ -108,16 +122,14 @@ def _pursue(job: Job, request: Request, pool: Callable[[], Executor], ledger: An
     with searching(job, request, seed) as scan:
         farm = Farm(pool, scan, request.isolate, request.timeout)
         ledger.restore(name, farm)
-        for failures in farm.batches():
-            for number, failure in failures:
-                shrunk[_symptom(failure)] += 1
-                if shrunk[_symptom(failure)] <= (1 if failure.kind in ("crash", "hang") else _SHRUNK_PER_SYMPTOM):
-                    with searching(job, request, seed, isolate=failure.kind in ("crash", "hang")) as search:
-                        search.run(found=(number, failure))
-                        if search.findings.interrupted:
-                            raise KeyboardInterrupt
-                        keep(report_on(search, job, request))
-            ledger.record(name, farm)
+        try:
+            for failures in farm.batches():
+                for each in failures:
+                    shrink(each)
+                ledger.record(name, farm)
+        except KeyboardInterrupt:
+            scan.findings.interrupted = True
+            return [*reports, report_on(scan, job, request)]
         if not reports and farm.failed:
             # The kernel was repaired between the runs, so what the first one saw is void.
             ledger.forget(name)

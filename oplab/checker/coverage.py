@@ -25,7 +25,10 @@ class Coverage:
     patterns: set[str] = field(default_factory=set)
     guards: set[str] = field(default_factory=set)
     refused: set[str] = field(default_factory=set)
-    """Layouts and dtypes for which the kernel's compiler or framework had no build."""
+    """The kinds of call that the kernel's compiler or framework took in no layout."""
+    refused_dtypes: set[str] = field(default_factory=set)
+    refused_layouts: set[str] = field(default_factory=set)
+    """Those in a refused call. One that also ran only stood beside the culprit."""
     without_gradient: set[str] = field(default_factory=set)
     reference_dtypes: set[str] = field(default_factory=set)
     """Those short of float64 that the reference computed in."""
@@ -38,7 +41,7 @@ class Coverage:
     def record(self, example: Example, patterns: set[str]) -> None:
         self.examples += 1
         self.patterns |= patterns
-        self.dtypes.update(dtype_name(array.dtype) for array in example.arrays)
+        self.dtypes.update(dtype_name(array.dtype) for array in example.arrays if array.size)
         self.layouts.update(
             layout_name(each) for each in (*example.arrays, *(example.upstream or ())) if each is not None
         )

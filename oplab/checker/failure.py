@@ -43,6 +43,11 @@ class Failure:
     def inputs(self) -> tuple[Any, ...]:
         return self.example.inputs
 
+    @property
+    def is_fatal(self) -> bool:
+        """Whether running the example again needs a process to spare."""
+        return self.kind in ("crash", "hang")
+
     def is_like(self, earlier: Failure) -> bool:
         """Whether this shows the same fault as `earlier`. A wrong value may turn out NaN, which is plainer."""
         same_kind = self.kind == earlier.kind or (earlier.kind, self.kind) == ("value", "nonfinite")
@@ -65,6 +70,9 @@ class Fault(Exception):
 
 class NotTried(Exception):
     """The kernel's compiler or framework cannot take these arguments. That is no fault of the kernel."""
+
+    is_about_build = True
+    """Whether it is the dtypes or layouts that were refused, so that another layout may do."""
 
 
 def format_number(value: Any) -> str:

@@ -27,4 +27,5 @@ class Progress:
 
     def close(self) -> None:
         if self._bar is not None:
+            self._bar.total = None  # a notebook keeps an unfinished bar on screen, in red
             self._bar.close()

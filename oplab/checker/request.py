@@ -22,6 +22,13 @@ class Adapter:
     extra_inputs: Mapping[str, np.ndarray] = MappingProxyType({})
     """Arrays that follow the user's inputs as further arguments, by name: a module's parameters."""
 
+    compiles_per_shape = False
+    """Whether each new shape costs a compilation, so that examples had better share theirs."""
+
+    def as_array(self, value: Any) -> Any:
+        """The framework's tensor as a NumPy array; anything else as it is."""
+        return value
+
     def code(self, name_of: Callable[[Any], str]) -> str:
         """An expression that makes this adapter again, given how to name what it wraps."""
         raise NotImplementedError

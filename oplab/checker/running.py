@@ -84,7 +84,7 @@ def _run_job(job: Job, request: Request, seed: int) -> Report:
             found = search.run(saved, elsewhere=(each for batch in batches for each in batch))
         if found is None:
             return report_on(search, job, request)
-    with searching(job, request, seed, isolate=found[1].kind in ("crash", "hang")) as shrinking:
+    with searching(job, request, seed, isolate=found[1].is_fatal) as shrinking:
         shrinking.coverage.absorb(search.coverage.as_data())
         shrinking.run(found=found)
         return report_on(shrinking, job, request)
@@ -139,4 +139,7 @@ def _advice(findings: Findings) -> list[str]:
         return ["if the kernel works in place on purpose, say so with mutates="]
     if failure.part == "forward" and failure.kind == "dtype":
         return ["if that dtype is intended, declare it with out="]
+    empty = [name for name, size in failure.example.domain.sizes.items() if not size and name.isidentifier()]
+    if empty and failure.kind in ("raised", "bounds"):
+        return [f"if an empty axis is not a valid input, say so with sizes={{{empty[0]!r}: range(1, 5000)}}"]
     return []

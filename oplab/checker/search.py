@@ -15,7 +15,7 @@ from oplab.checker.coverage import Coverage
 from oplab.checker.example import Example
 from oplab.checker.failure import Failure
 from oplab.checker.generate.hunt import Hunt
-from oplab.checker.generate.sources import Proposal, Source, Unsatisfiable
+from oplab.checker.generate.sources import Drawn, Proposal, Source, Unsatisfiable
 from oplab.checker.judge.gradients import Focus
 from oplab.checker.judge.rounding import LARGE, distance
 from oplab.checker.progress import Progress
@@ -96,6 +96,14 @@ class Search:
         for example in saved:
             if self.source.admits(example) and isinstance(outcome := self.bench.run(example), Failure):
                 self.steps.append(replace(outcome, change="saved by an earlier run"))
+                caution = (
+                    "; if your strategy can no longer draw it, delete the file"
+                    if isinstance(self.source, Drawn)
+                    else ""
+                )
+                self.findings.notes.append(
+                    f"this example was saved by an earlier run, not drawn from this seed{caution}"
+                )
                 return
 
     @contextlib.contextmanager

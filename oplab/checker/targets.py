@@ -23,12 +23,14 @@ from oplab.errors import DefinitionError
 from oplab.graph import Graph
 from oplab.inputs import Axis, Choice, Number, Optional, Signature, floats
 from oplab.inputs.signature import array_of
+from oplab.nesting import map_leaves
 from oplab.operators import Operator
 from oplab.operators.kernel import Hook, Kernel
 from oplab.operators.operator import REQUIRED
 
 Given = list[Signature] | Example | SearchStrategy[Any]
 _NEEDS_DESCRIPTIONS = "check: axis, choice and number go with array descriptions; give a value or a Hypothesis strategy"
+_SHARED_SHAPES = 32
 _DESCRIPTIONS = (Axis, Choice, Number, SearchStrategy)
 
 
@@ -71,6 +73,8 @@ def jobs_for(request: Request) -> list[Job]:
 
 def _given(request: Request) -> Given | None:
     inputs = request.inputs
+    for adapter in (request.target, request.reference):
+        inputs = map_leaves(adapter.as_array, inputs) if isinstance(adapter, Adapter) else inputs
     if isinstance(inputs, Counterexample):
         return inputs.example
     if inputs is None or isinstance(inputs, Example | SearchStrategy):
@@ -146,12 +150,18 @@ def _source(given: Given, subject: Subject, request: Request, is_replay: bool) -
     names = subject.argument_names
     if isinstance(given, list):
         # With nothing to say that an empty axis is outside the domain, a kernel that refuses one would be accused.
+        shapes = (
+            _SHARED_SHAPES
+            if any(getattr(each, "compiles_per_shape", False) for each in (request.target, request.reference))
+            else None
+        )
         least = 0 if subject.reference else 1
         return Described(
             [
                 Menu(narrowed(each, request, subject.mutates), names, least, subject.max_elements or MAX_ELEMENTS)
                 for each in given
-            ]
+            ],
+            shapes,
         )
     if isinstance(given, Example):
         example = given.named(names).changed(attrs={**given.attrs, **(request.attrs or {})})
@@ -167,9 +177,9 @@ def _source(given: Given, subject: Subject, request: Request, is_replay: bool) -
 def _with_claims(subject: Subject, request: Request, attributes: Sequence[str]) -> Subject:
     """Adds what the keywords say, over what an operator or a graph brought."""
     reference, backward = request.reference, request.backward
-    if backward is None and isinstance(request.target, Adapter):
-        backward = request.target.backward
     claims: dict[str, Any] = {}
+    if isinstance(request.target, Adapter):
+        claims["backward"] = Hook(request.target.backward, subject.kernel.hook.attributes)
     if isinstance(reference, Graph):
         claims["reference"] = Hook(graphs.by_definitions(reference), ())
     elif reference is not None:
@@ -192,7 +202,7 @@ def _with_claims(subject: Subject, request: Request, attributes: Sequence[str]) 
         if function is not None:
             require_arity(f"the {name}", function, 3, attributes, "write it as backward(grad, output, inputs)")
             claims[name] = hook(function, attributes)
-    if request.reference_backward and not (backward or subject.backward):
+    if request.reference_backward and not ("backward" in claims or subject.backward):
         raise DefinitionError("check: reference_backward= has nothing to be compared with; pass backward= too")
     mutates = functions.mutated_positions(request.mutates, subject.argument_names)
     return replace(subject, mutates=mutates, rtol=request.rtol, atol=request.atol, **claims)
@@ -213,6 +223,7 @@ def _function_subject(request: Request, given: Given) -> Subject:
         out = request.inputs._outputs[0] if len(request.inputs._outputs) == 1 else request.inputs._outputs
     outputs = 0 if out is None else functions.output_count(out) or max(parameters.required - count, 1)
     writes = outputs > 0 and parameters.takes(count + outputs)
+    writes &= not isinstance(target, Adapter) or parameters.required > count
     if not writes:
         fix = (
             "if it writes into an output, declare that with out='n d'"

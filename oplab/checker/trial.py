@@ -6,13 +6,14 @@ import math
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
 from oplab.checker.arrangement import arrange_like, layout_name
 from oplab.checker.coverage import Coverage
-from oplab.checker.example import Example
+from oplab.checker.example import Example, Upstream
 from oplab.checker.failure import Failure, Fault, NotTried, format_index, format_pair, unravel
 from oplab.checker.generate.recipe import fill_upstream
 from oplab.checker.generate.sources import Proposal, Unsatisfiable
@@ -30,7 +31,7 @@ from oplab.checker.run.runner import Runner, output_labels
 from oplab.checker.subject import Subject
 from oplab.errors import DefinitionError, InputError
 from oplab.nesting import leaves, map_leaves, with_leaves
-from oplab.types import format_shape, is_float
+from oplab.types import dtype_name, format_shape, is_float
 
 _REASONS = 20
 
@@ -79,6 +80,8 @@ class Bench:
         except Fault as fault:
             return fault.on(trial.example, part)
         except NotTried as refusal:
+            if not refusal.is_about_build:
+                return Skipped(f"it was not tried: {str(refusal).splitlines()[0]}")
             return Skipped(str(refusal), refused=True, example=trial.example)
         return trial.example
 
@@ -104,6 +107,7 @@ class Bench:
         elif outcome.refused:
             coverage.refusals[outcome.reason] += 1
             coverage.refused.add(", ".join(f"{array.dtype} of rank {array.ndim}" for array in example.arrays))
+            coverage.refused_dtypes.update(dtype_name(example.arrays[p].dtype) for p in example.float_positions)
         else:
             coverage.outside[outcome.reason if len(coverage.outside) < _REASONS else next(iter(coverage.outside))] += 1
         return None
@@ -119,10 +123,12 @@ class Bench:
             plain = refused
             for part in parts_of(refused):
                 plain = part.replaced(plain, part.array(plain).copy(order))
+            if refused.make_upstream:
+                plain = plain.changed(make_upstream=partial(_in_order, refused.make_upstream, order))
             retried = self.run(plain, counts=True)
             if not (isinstance(retried, Skipped) and retried.refused):
-                odd = {layout_name(part.array(refused)) for part in parts_of(refused)} - {order, "offset"}
-                self.coverage.refused |= {f"layout {name}" for name in (odd - {"C"} or odd)}
+                odd = {layout_name(part.array(refused)) for part in parts_of(refused)} - {order}
+                self.coverage.refused_layouts |= odd
                 return retried
         return outcome
 
@@ -151,8 +157,10 @@ class Trial:
         return None
 
     def _metered(self, function: Any) -> Any:
+        bench, size = self.bench, self.example.size  # not `self`: a cycle would keep large arrays alive
+
         def metered(*arguments: Any) -> Any:
-            self.bench.elements_run += self.example.size
+            bench.elements_run += size
             return function(*arguments)
 
         return metered
@@ -276,7 +284,9 @@ class Trial:
             self._judge_values(self.bench.reference.at(example), outputs, Evidence(matters=False))
         except Exception:
             return False
-        return not any(output.size and np.all(output == np.zeros((), output.dtype)) for output in outputs)
+        return any(
+            is_float(output.dtype) and np.any(output % 1 != 0) for output in outputs
+        )  # whole numbers agree by chance
 
     # The backward
 
@@ -364,6 +374,10 @@ class Trial:
         return Claim(
             self.subject, differences, gradients, backward, exact if self.subject.reference_backward else None, self.rng
         )
+
+
+def _in_order(make_upstream: Callable[[Arrays], Upstream], order: Literal["C", "F"], outputs: Arrays) -> Upstream:
+    return tuple(None if each is None else each.copy(order) for each in make_upstream(outputs))
 
 
 def _identical(first: Sequence[np.ndarray | None], second: Sequence[np.ndarray | None]) -> bool:

@@ -6,6 +6,7 @@ from oplab.checker.coverage import Coverage
 from oplab.checker.report import Report
 from oplab.checker.search import Findings
 from oplab.checker.subject import Subject
+from oplab.inputs.arrays import LAYOUTS
 
 _LEAST_EXAMPLES = 20
 
@@ -43,6 +44,10 @@ def _doubt(subject: Subject, findings: Findings, wanted: int, is_replay: bool) -
     coverage, evidence = findings.coverage, findings.coverage.evidence
     if findings.interrupted:
         return f"interrupted after {coverage.examples} of {wanted} examples, none of which failed"
+    if never_ran := coverage.refused_dtypes - coverage.dtypes:
+        refusal = next(iter(coverage.refusals))
+        names = ", ".join(sorted(never_ran))
+        return f"{names} never ran; fix the kernel, or leave that out with dtype=. It was refused with:\n{refusal}"
     if coverage.examples < min(max(wanted // 10, 1), _LEAST_EXAMPLES):
         cause = f"; for most, {coverage.outside.most_common(1)[0][0]}" if coverage.outside else ""
         return f"only {coverage.examples} of {wanted} examples could be run{cause}"
@@ -73,10 +78,11 @@ def _skipped(subject: Subject, coverage: Coverage) -> list[str]:
         lines += [f"{part}, in {count} of the examples: {reason}" for reason, count in sorted(evidence.skipped.items())]
     if coverage.without_gradient:
         lines.append(f"backward: no gradient was given for {', '.join(sorted(coverage.without_gradient))}")
-    if coverage.refused:
-        lines.append(f"not tried, as the kernel has no build for it: {'; '.join(sorted(coverage.refused))}")
+    layouts = ", ".join(layout for layout in LAYOUTS if layout in coverage.refused_layouts - coverage.layouts)
+    if refused := [f"layouts {layouts}"] * bool(layouts) + sorted(coverage.refused):
+        lines.append(f"not tried, as the kernel cannot take them: {'; '.join(refused)}")
     if coverage.outside:
         lines.append(
-            f"{coverage.outside.total()} drawn outside the domain, as when {coverage.outside.most_common(1)[0][0]}"
+            f"{coverage.outside.total()} drawn examples were left out, as when {coverage.outside.most_common(1)[0][0]}"
         )
     return [*lines, *subject.skipped]

@@ -60,7 +60,7 @@ OTHERS = {
     "norm": (lambda x: np.linalg.norm(x, axis=1), ["n d"], {}),
     "det": (np.linalg.det, ["n 3 3"], MODEST),
     "convolve": (np.convolve, ["n", "m"], {}),
-    "fftconvolve": (signal.fftconvolve, ["n", "m"], {}),
+    "fftconvolve": (signal.fftconvolve, ["d", "m"], {"sizes": {"d": range(1, 5000), "m": range(1, 5000)}}),
     "rfft": (lambda x: np.fft.rfft(x).real, ["n"], {}),
     "polyval": (np.polyval, ["4", "n"], MODEST),
     "softmax": (lambda x: special.softmax(x, 1), ["n d"], {}),

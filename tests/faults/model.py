@@ -21,7 +21,9 @@ class Case:
 
     def broken(self, name, smallest, needs="", **part):
         (fault,) = part
-        return replace(self, name=f"{self.name}/{name}", fault=fault, smallest=smallest, needs=frozenset(needs.split()), **part)
+        return replace(
+            self, name=f"{self.name}/{name}", fault=fault, smallest=smallest, needs=frozenset(needs.split()), **part
+        )
 
     def variant(self, name, **parts):
         """Another sound way to compute the same."""
@@ -29,7 +31,9 @@ class Case:
 
     def check(self, seed, with_reference=True, **options):
         reference = self.reference if with_reference else None
-        return oplab.check(self.forward, self.inputs, reference=reference, backward=self.backward, seed=seed, **self.options, **options)
+        return oplab.check(
+            self.forward, self.inputs, reference=reference, backward=self.backward, seed=seed, **self.options, **options
+        )
 
 
 def sound(name, inputs, forward, backward=None, reference=None, **options):

@@ -42,12 +42,16 @@ op = sound("logsumexp", [floats("n d")], logsumexp, lambda g, y, i: (g[:, None] 
 CASES += [
     op,
     op.broken("unshifted", 1, "magnitude", forward=lambda x: np.log(np.exp(x).sum(-1)) + 0 * x.max(-1)),
-    op.broken("gradient-unshifted", 1, "magnitude", backward=lambda g, y, i: (g[:, None] * np.exp(i[0]) / rows(np.exp(i[0])),)),
+    op.broken(
+        "gradient-unshifted", 1, "magnitude", backward=lambda g, y, i: (g[:, None] * np.exp(i[0]) / rows(np.exp(i[0])),)
+    ),
 ]
 op = sound("masked_logsumexp", [floats("n d", nonfinite=True)], logsumexp)
 CASES += [op, op.broken("leading-run-of-minus-inf", 8, "nonfinite", forward=running_logsumexp)]
 
-op = sound("silu", [floats("n")], lambda x: x * sigmoid(x), lambda g, y, i: (g * sigmoid(i[0]) * (1 + i[0] * sigmoid(-i[0])),))
+op = sound(
+    "silu", [floats("n")], lambda x: x * sigmoid(x), lambda g, y, i: (g * sigmoid(i[0]) * (1 + i[0] * sigmoid(-i[0])),)
+)
 CASES += [
     op,
     op.variant("by-output", backward=lambda g, y, i: (g * (y + sigmoid(i[0]) * (1 - y)),)),
@@ -55,8 +59,15 @@ CASES += [
     op.broken("product-rule-forgotten", 1, backward=lambda g, y, i: (g * sigmoid(i[0]),)),
 ]
 
-op = sound("half_norm", [floats("n", dtype="float16", low=-1000, high=1000)], lambda x: like(np.sqrt((x.astype("f8") ** 2).sum()), x))
-CASES += [op, op.broken("squares-in-half", 1, "magnitude", forward=lambda x: like(np.sqrt((x * x).astype("f8").sum()), x))]
+op = sound(
+    "half_norm",
+    [floats("n", dtype="float16", low=-1000, high=1000)],
+    lambda x: like(np.sqrt((x.astype("f8") ** 2).sum()), x),
+)
+CASES += [
+    op,
+    op.broken("squares-in-half", 1, "magnitude", forward=lambda x: like(np.sqrt((x * x).astype("f8").sum()), x)),
+]
 
 
 def gelu(x):
@@ -81,7 +92,9 @@ CASES += [
 
 # Gradients that are tiny, or wrong at one point
 
-op = sound("faint_sine", [floats("n", low=-5, high=5)], lambda x: 1e-9 * np.sin(x), lambda g, y, i: (g * 1e-9 * np.cos(i[0]),))
+op = sound(
+    "faint_sine", [floats("n", low=-5, high=5)], lambda x: 1e-9 * np.sin(x), lambda g, y, i: (g * 1e-9 * np.cos(i[0]),)
+)
 CASES += [
     op,
     op.broken("sign-flipped", 1, backward=lambda g, y, i: (g * -1e-9 * np.cos(i[0]),)),
@@ -103,7 +116,15 @@ def product_backward(g, y, inputs):
 
 
 op = sound("product", [floats("n 3", low=-100, high=100)], lambda x: x.prod(1), product_backward)
-CASES += [op, op.broken("zero-loses-its-gradient", 3, "value", backward=lambda g, y, i: (np.where(i[0] == 0, 0, (g * y)[:, None] / i[0]),))]
+CASES += [
+    op,
+    op.broken(
+        "zero-loses-its-gradient",
+        3,
+        "value",
+        backward=lambda g, y, i: (np.where(i[0] == 0, 0, (g * y)[:, None] / i[0]),),
+    ),
+]
 
 op = sound("abs", [floats("n")], np.abs, lambda g, y, i: (g * np.sign(i[0]),))
 CASES += [
@@ -112,13 +133,29 @@ CASES += [
     op.broken("two-at-zero", 1, "value", backward=lambda g, y, i: (np.where(i[0] == 0, 2 * g, g * np.sign(i[0])),)),
 ]
 
-op = sound("elu", [floats("n")], lambda x: np.where(x > 0, x, np.expm1(np.minimum(x, 0))), lambda g, y, i: (np.where(y > 0, g, g * (y + 1)),))
-CASES += [op, op.broken("neither-branch-at-zero", 1, "value", backward=lambda g, y, i: (g * (y > 0) + g * (y + 1) * (y < 0),))]
+op = sound(
+    "elu",
+    [floats("n")],
+    lambda x: np.where(x > 0, x, np.expm1(np.minimum(x, 0))),
+    lambda g, y, i: (np.where(y > 0, g, g * (y + 1)),),
+)
+CASES += [
+    op,
+    op.broken("neither-branch-at-zero", 1, "value", backward=lambda g, y, i: (g * (y > 0) + g * (y + 1) * (y < 0),)),
+]
 
 op = sound("round", [floats("n")], np.rint, lambda g, y, i: (np.zeros_like(g),))
-CASES += [op, op.broken("halves-round-up", 1, "value", forward=lambda x: np.where(x % 1 == 0.5, np.ceil(x), np.rint(x)))]
+CASES += [
+    op,
+    op.broken("halves-round-up", 1, "value", forward=lambda x: np.where(x % 1 == 0.5, np.ceil(x), np.rint(x))),
+]
 
-op = sound("huber", [floats("n"), floats("n")], lambda a, b: np.where(abs(a - b) < 1, (a - b) ** 2 / 2, abs(a - b) - 0.5), lambda g, y, i: (g * np.clip(i[0] - i[1], -1, 1), -g * np.clip(i[0] - i[1], -1, 1)))
+op = sound(
+    "huber",
+    [floats("n"), floats("n")],
+    lambda a, b: np.where(abs(a - b) < 1, (a - b) ** 2 / 2, abs(a - b) - 0.5),
+    lambda g, y, i: (g * np.clip(i[0] - i[1], -1, 1), -g * np.clip(i[0] - i[1], -1, 1)),
+)
 CASES += [op, op.broken("target-not-negated", 2, backward=lambda g, y, i: (g * np.clip(i[0] - i[1], -1, 1),) * 2)]
 
 # Ties
@@ -126,7 +163,9 @@ CASES += [op, op.broken("target-not-negated", 2, backward=lambda g, y, i: (g * n
 op = sound("maximum", [floats("n"), floats("n")], np.maximum, lambda g, y, i: (g * (i[0] >= i[1]), g * (i[0] < i[1])))
 CASES += [
     op,
-    op.variant("ties-split", backward=lambda g, y, i: tuple(g * like(np.sign(a - b) + 1, g) / 2 for a, b in (i, i[::-1]))),
+    op.variant(
+        "ties-split", backward=lambda g, y, i: tuple(g * like(np.sign(a - b) + 1, g) / 2 for a, b in (i, i[::-1]))
+    ),
     op.broken("ties-to-both", 2, "ties", backward=lambda g, y, i: (g * (i[0] >= i[1]), g * (i[0] <= i[1]))),
     op.broken("ties-to-neither", 2, "ties", backward=lambda g, y, i: (g * (i[0] > i[1]), g * (i[0] < i[1]))),
 ]
@@ -160,8 +199,18 @@ def pick(position):
 
 
 CASES += [
-    sound("lower_median", [floats("n")], lambda x: np.sort(x)[(len(x) - 1) // 2], pick(lambda x: [np.argsort(x)[(len(x) - 1) // 2]])),
-    sound("largest_magnitude", [floats("n")], lambda x: abs(x).max(), lambda g, y, i: (pick(lambda x: [abs(x).argmax()])(g, y, i)[0] * np.sign(i[0]),)),
+    sound(
+        "lower_median",
+        [floats("n")],
+        lambda x: np.sort(x)[(len(x) - 1) // 2],
+        pick(lambda x: [np.argsort(x)[(len(x) - 1) // 2]]),
+    ),
+    sound(
+        "largest_magnitude",
+        [floats("n")],
+        lambda x: abs(x).max(),
+        lambda g, y, i: (pick(lambda x: [abs(x).argmax()])(g, y, i)[0] * np.sign(i[0]),),
+    ),
 ]
 
 # Empty axes and tails
@@ -205,11 +254,29 @@ op = sound("scale", [floats("n d")], lambda x: 3 * x, lambda g, y, i: (3 * g,))
 CASES += [
     op,
     op.broken("memory-order", 4, "layout", forward=lambda x: 3 * np.ravel(x, "K").reshape(x.shape)),
-    op.broken("negative-stride-made-positive", 2, "layout", forward=lambda x: 3 * (x[:, ::-1] if x.strides[1] < 0 else x)),
-    op.broken("stride-taken-for-one", 2, "layout", forward=lambda x: 3 * (np.lib.stride_tricks.as_strided(x, strides=(x.strides[0], 4)) if x.strides[1] > 4 else x)),
-    op.broken("upstream-in-memory-order", 4, "layout", backward=lambda g, y, i: (3 * np.ravel(g, "K").reshape(g.shape),)),
-    op.broken("broadcast-upstream-read-once", 2, "layout", backward=lambda g, y, i: (3 * g * (np.arange(g.shape[1]) == 0 if g.strides[1] == 0 else True),)),
-    op.broken("upstream-taken-for-uniform", 2, backward=lambda g, y, i: (np.full_like(i[0], 3 * g.flat[0] if g.size else 0),)),
+    op.broken(
+        "negative-stride-made-positive", 2, "layout", forward=lambda x: 3 * (x[:, ::-1] if x.strides[1] < 0 else x)
+    ),
+    op.broken(
+        "stride-taken-for-one",
+        2,
+        "layout",
+        forward=lambda x: (
+            3 * (np.lib.stride_tricks.as_strided(x, strides=(x.strides[0], 4)) if x.strides[1] > 4 else x)
+        ),
+    ),
+    op.broken(
+        "upstream-in-memory-order", 4, "layout", backward=lambda g, y, i: (3 * np.ravel(g, "K").reshape(g.shape),)
+    ),
+    op.broken(
+        "broadcast-upstream-read-once",
+        2,
+        "layout",
+        backward=lambda g, y, i: (3 * g * (np.arange(g.shape[1]) == 0 if g.strides[1] == 0 else True),),
+    ),
+    op.broken(
+        "upstream-taken-for-uniform", 2, backward=lambda g, y, i: (np.full_like(i[0], 3 * g.flat[0] if g.size else 0),)
+    ),
     op.broken("scales-upstream-in-place", 1, backward=lambda g, y, i: (np.multiply(g, 3, out=g),)),
     op.broken("scales-input-in-place", 1, forward=lambda x: np.multiply(x, 3, out=x)),
 ]
@@ -240,11 +307,18 @@ def scatter_buffered(values, where, table):
     return out
 
 
-op = sound("scatter_add", [floats("k"), indices("k", below="n"), floats("n")], scatter, lambda g, y, i: (g[i[1]], None, g.copy()))
+op = sound(
+    "scatter_add",
+    [floats("k"), indices("k", below="n"), floats("n")],
+    scatter,
+    lambda g, y, i: (g[i[1]], None, g.copy()),
+)
 CASES += [
     op,
     op.broken("repeats-count-once", 5, "ties", forward=scatter_buffered),
-    op.broken("index-in-16-bits", 32771, "size", forward=lambda v, w, t: scatter(v, w.astype("i2") % max(len(t), 1), t)),
+    op.broken(
+        "index-in-16-bits", 32771, "size", forward=lambda v, w, t: scatter(v, w.astype("i2") % max(len(t), 1), t)
+    ),
 ]
 
 # Cells never written, and broadcast axes
@@ -290,11 +364,25 @@ def rms_backward(g, y, inputs):
     return inverse_rms(x) * (g * w - unit * (g * w * unit).mean(-1, keepdims=True)), (g * unit).sum(0)
 
 
-op = sound("rms_norm", [floats("n d", sizes={"d": range(1, 5000)}), floats("d")], lambda x, w: x * inverse_rms(x) * w, rms_backward)
+op = sound(
+    "rms_norm",
+    [floats("n d", sizes={"d": range(1, 5000)}), floats("d")],
+    lambda x, w: x * inverse_rms(x) * w,
+    rms_backward,
+)
 CASES += [
     op,
-    op.broken("epsilon-outside-the-root", 2, "magnitude", forward=lambda x, w: x / (np.sqrt((x * x).mean(-1, keepdims=True)) + 1e-6) * w),
-    op.broken("weight-left-out", 2, backward=lambda g, y, i: (rms_backward(g, y, (i[0], np.ones_like(i[1])))[0], rms_backward(g, y, i)[1])),
+    op.broken(
+        "epsilon-outside-the-root",
+        2,
+        "magnitude",
+        forward=lambda x, w: x / (np.sqrt((x * x).mean(-1, keepdims=True)) + 1e-6) * w,
+    ),
+    op.broken(
+        "weight-left-out",
+        2,
+        backward=lambda g, y, i: (rms_backward(g, y, (i[0], np.ones_like(i[1])))[0], rms_backward(g, y, i)[1]),
+    ),
 ]
 
 
@@ -308,17 +396,27 @@ def entropy_backward(g, y, inputs, scale=1):
     return g[:, None] * (np.exp(log_softmax(x)) - scale * like(np.arange(x.shape[1]) == labels[:, None], x)), None
 
 
-op = sound("cross_entropy", [floats("n c"), indices("n", below="c")], lambda x, t: -log_softmax(x)[np.arange(len(t)), t], entropy_backward)
+op = sound(
+    "cross_entropy",
+    [floats("n c"), indices("n", below="c")],
+    lambda x, t: -log_softmax(x)[np.arange(len(t)), t],
+    entropy_backward,
+)
 CASES += [
     op,
-    op.broken("log-of-softmax", 3, "magnitude", forward=lambda x, t: -np.log(np.exp(log_softmax(x)))[np.arange(len(t)), t]),
+    op.broken(
+        "log-of-softmax", 3, "magnitude", forward=lambda x, t: -np.log(np.exp(log_softmax(x)))[np.arange(len(t)), t]
+    ),
     op.broken("label-smoothed-gradient", 2, backward=lambda g, y, i: entropy_backward(g, y, i, 0.99)),
 ]
 
 
 def cosine_backward(g, y, inputs):
     sizes = [np.sqrt(rows(x * x) + 1e-8) for x in inputs]
-    return tuple(g[:, None] * (b / (p * q) - y[:, None] * a / (p * p)) for (a, b), (p, q) in ((inputs, sizes), (inputs[::-1], sizes[::-1])))
+    return tuple(
+        g[:, None] * (b / (p * q) - y[:, None] * a / (p * p))
+        for (a, b), (p, q) in ((inputs, sizes), (inputs[::-1], sizes[::-1]))
+    )
 
 
 def attention(q, k, v):
@@ -343,21 +441,65 @@ def mlp_backward(g, y, inputs):
     return passed @ w.T, x.T @ passed
 
 
+def layer_norm_gradient(g, x):
+    centred = x - x.mean(1, keepdims=True)
+    scale = 1 / np.sqrt((centred**2).mean(1, keepdims=True) + 1e-5)
+    g = g - g.mean(1, keepdims=True)
+    return scale * g - scale**3 * centred * (g * centred).mean(1, keepdims=True)
+
+
 some = {"d": range(1, 5000)}
 small = {"m": range(300), "n": range(300)}
 CASES += [
-    sound("cosine", [floats("n d"), floats("n d")], lambda a, b: (a * b).sum(1) / np.sqrt((a * a).sum(1) + 1e-8) / np.sqrt((b * b).sum(1) + 1e-8), cosine_backward),
-    sound("attention", [floats(dims, low=-30, high=30) for dims in ("m d", "n d", "n e")], attention, attention_backward, sizes=small),
+    sound(
+        "cosine",
+        [floats("n d"), floats("n d")],
+        lambda a, b: (a * b).sum(1) / np.sqrt((a * a).sum(1) + 1e-8) / np.sqrt((b * b).sum(1) + 1e-8),
+        cosine_backward,
+    ),
+    sound(
+        "attention",
+        [floats(dims, low=-30, high=30) for dims in ("m d", "n d", "n e")],
+        attention,
+        attention_backward,
+        sizes=small,
+    ),
+    sound("layer_norm_gradient", [floats("n d", sizes=some), floats("n d")], layer_norm_gradient),
     sound("variance", [floats("n d", sizes=some)], lambda x: x.var(1), variance_backward),
     sound("dense_relu", [floats("n d"), floats("d e")], lambda x, w: np.maximum(x @ w, 0), mlp_backward),
-    sound("unit_rows", [floats("n d", low=1e-6)], lambda x: x / np.sqrt(rows(x * x)), lambda g, y, i: ((g - y * rows(g * y)) / np.sqrt(rows(i[0] ** 2)),)),
-    sound("quantise", [floats("n", low=-20, high=20)], lambda x: np.rint(x / 0.3) * 0.3, lambda g, y, i: (np.zeros_like(g),)),
-    sound("modulo", [floats("n"), floats("n", low=0.1, high=100)], np.mod, lambda g, y, i: (g.copy(), -g * np.floor_divide(*i))),
+    sound(
+        "unit_rows",
+        [floats("n d", low=1e-6)],
+        lambda x: x / np.sqrt(rows(x * x)),
+        lambda g, y, i: ((g - y * rows(g * y)) / np.sqrt(rows(i[0] ** 2)),),
+    ),
+    sound(
+        "quantise",
+        [floats("n", low=-20, high=20)],
+        lambda x: np.rint(x / 0.3) * 0.3,
+        lambda g, y, i: (np.zeros_like(g),),
+    ),
+    sound(
+        "modulo",
+        [floats("n"), floats("n", low=0.1, high=100)],
+        np.mod,
+        lambda g, y, i: (g.copy(), -g * np.floor_divide(*i)),
+    ),
     sound("tangent", [floats("n", low=-10, high=10)], np.tan, lambda g, y, i: (g * (1 + y * y),)),
-    sound("chirp", [floats("n", low=-300, high=300)], lambda x: np.sin(x * x), lambda g, y, i: (g * 2 * i[0] * np.cos(i[0] ** 2),)),
+    sound(
+        "chirp",
+        [floats("n", low=-300, high=300)],
+        lambda x: np.sin(x * x),
+        lambda g, y, i: (g * 2 * i[0] * np.cos(i[0] ** 2),),
+    ),
     sound("root", [floats("n", low=0)], np.sqrt, lambda g, y, i: (g / (2 * y),)),
     sound("quotient", [floats("n"), floats("n")], np.divide, lambda g, y, i: (g / i[1], -g * y / i[1])),
-    sound("naive_softplus", [floats("n", low=-80, high=80)], lambda x: np.log(1 + np.exp(x)), lambda g, y, i: (g * (1 - np.exp(-y)),)),
+    sound(
+        "naive_softplus",
+        [floats("n", low=-80, high=80)],
+        lambda x: np.log(1 + np.exp(x)),
+        lambda g, y, i: (g * (1 - np.exp(-y)),),
+    ),
 ]
 
 # State that survives a call
@@ -384,6 +526,9 @@ def returning_one_buffer():
 
 
 op = sound("cos", [floats("n")], np.cos)
-CASES += [op.broken("cached-by-shape", 1, forward=remembering_by_shape()), op.broken("one-buffer", 1, forward=returning_one_buffer())]
+CASES += [
+    op.broken("cached-by-shape", 1, forward=remembering_by_shape()),
+    op.broken("one-buffer", 1, forward=returning_one_buffer()),
+]
 op = sound("total", [floats("n")], lambda x: x.sum())
 CASES += [op, op.broken("padding-not-cleared", 1, forward=with_dirty_padding())]

@@ -63,7 +63,15 @@ FLOAT_PATTERNS: dict[str, tuple[int, Callable[[_Filler], np.ndarray]]] = {
     "range ends": (1, _Filler.ends),
 }
 PATTERN_WEIGHTS = {name: weight for name, (weight, _) in FLOAT_PATTERNS.items()}
-UPSTREAM_PATTERNS = {"normal": 10, "ones": 1, "small integers": 1, "one sign": 2, "scaled": 2, "one-hot": 1}
+UPSTREAM_PATTERNS = {
+    "never small": 4,
+    "normal": 6,
+    "ones": 1,
+    "small integers": 1,
+    "one sign": 2,
+    "scaled": 2,
+    "one-hot": 1,
+}
 
 
 @cache
@@ -171,7 +179,9 @@ def fill_lengths(rng: Generator, shape: Shape, total: int, least: int) -> np.nda
 
 def fill_upstream(rng: Generator, pattern: str, shape: Shape, dtype: np.dtype) -> np.ndarray:
     values = np.asarray(rng.standard_normal(shape))
-    if pattern == "ones":
+    if pattern == "never small":
+        values = np.asarray(values / 2 + np.copysign(0.5, values))
+    elif pattern == "ones":
         values[...] = 1
     elif pattern == "small integers":
         values = np.rint(values * 1.5) + 0

@@ -49,9 +49,14 @@ class _Slot:
 
 
 class Recipe:
-    def __init__(self, menu: Menu, draws: Draws, sizes: Mapping[str, int] | None = None) -> None:
-        """With `sizes`, those are taken as given, and all that depends on them is worked out again."""
-        self.menu, self.signature, self.draws = menu, menu.signature, draws
+    def __init__(
+        self, menu: Menu, draws: Draws, value_draws: Draws | None = None, sizes: Mapping[str, int] | None = None
+    ) -> None:
+        """`value_draws` decide what the arrays hold, and `draws` all else.
+
+        With `sizes`, those are taken as given, and all that depends on them is worked out again.
+        """
+        self.menu, self.signature, self.draws, self.value_draws = menu, menu.signature, draws, value_draws or draws
         self.groups = self._draw_groups()
         self.template = tuple(map(self._draw_argument, menu.names, self.signature.arguments))
         self.slots = [leaf for leaf in leaves(self.template) if isinstance(leaf, _Slot)]
@@ -71,8 +76,8 @@ class Recipe:
             for name, argument, described in zip(menu.names, self.template, self.signature.arguments, strict=True)
         )
         self.contents = [self._draw_content(slot) for slot in self.slots]
-        self.seed = draws.seed()
-        self.make_upstream = draw_upstream(draws, [slot.described.layouts for slot in self.slots])
+        self.seed = self.value_draws.seed()
+        self.make_upstream = draw_upstream(self.value_draws, [slot.described.layouts for slot in self.slots])
 
     # Structure
 
@@ -203,10 +208,10 @@ class Recipe:
         return float(min(max(float(f"{low + share * (high - low):.6g}"), low), high))
 
     def _draw_content(self, slot: _Slot) -> tuple[np.dtype, str, bool, str]:
-        draws, described = self.draws, slot.described
+        draws, described = self.value_draws, slot.described
         shared = draws.below("own patterns", 3) < 2
         return (
-            draws.pick(f"dtype {described.dtypes}", described.dtypes),
+            self.draws.pick(f"dtype {described.dtypes}", described.dtypes),
             draws.weighted("pattern" if shared else f"pattern {slot.name}", patterns.PATTERN_WEIGHTS),
             described.nonfinite and bool(draws.below(f"nonfinite {slot.name}", 2)),
             draw_layout(draws, slot.name, described.layouts),
@@ -229,7 +234,7 @@ class Recipe:
 
     def resized(self, sizes: Mapping[str, int]) -> tuple[Domain, tuple[Any, ...], dict[str, Any]] | None:
         try:
-            recipe = Recipe(self.menu, self.draws, sizes)
+            recipe = Recipe(self.menu, self.draws, self.value_draws, sizes)
             others = tuple(
                 None if leaves(slots) else a for slots, a in zip(recipe.template, recipe.arguments, strict=True)
             )

@@ -57,18 +57,20 @@ class Source:
 class Described(Source):
     """Descriptions. Strategies and concrete values may stand among them."""
 
-    def __init__(self, menus: Sequence[Menu]) -> None:
+    def __init__(self, menus: Sequence[Menu], shapes: int | None = None) -> None:
+        """With a number of `shapes`, later examples take those of the first so many, and vary only the values."""
         super().__init__()
-        self.menus = menus
+        self.menus, self.shapes = menus, shapes
+        self.first_blocks: list[bytes] = []
         self.embedded = [_embedded_strategies(menu.signature) for menu in menus]
         self.strategy = (
-            st.tuples(_BLOCKS, *map(st.fixed_dictionaries, self.embedded)) if any(self.embedded) else _BLOCKS
+            st.tuples(*map(st.fixed_dictionaries, self.embedded), _BLOCKS) if any(self.embedded) else _BLOCKS
         )
-        self.shrink_attempts = 150 if any(self.embedded) else 30
+        self.shrink_attempts = 150 if any(self.embedded) else 0 if shapes else 30
 
     def propose(self, drawn: Any) -> Proposal:
-        block, values = (drawn[0], drawn[1:]) if any(self.embedded) else (drawn, self.embedded)
-        draws = Draws(block, self.slots)
+        block, values = (drawn[-1], drawn[:-1]) if any(self.embedded) else (drawn, self.embedded)
+        draws, value_draws = Draws(self._shape_block(block), self.slots), Draws(block, self.slots)
         which = draws.below("signature", len(self.menus))
         menu, given = self.menus[which], values[which]
         if given:
@@ -76,9 +78,15 @@ class Described(Source):
             arguments = [given.get(position, each) for position, each in enumerate(signature.arguments)]
             attrs = {name: given.get(name, each) for name, each in signature.attrs.items()}
             menu = replace(menu, signature=signature.changed(arguments, attrs))
-        recipe = Recipe(menu, draws)
-        key = (tuple(draws.made.items()), _fingerprint(list(given.values())))
+        recipe = Recipe(menu, draws, value_draws)
+        key = (*draws.made.items(), *value_draws.made.items(), _fingerprint(list(given.values())))
         return Proposal(key, lambda: _with_fixed_arrays(recipe.example(), menu), recipe.patterns)
+
+    def _shape_block(self, block: bytes) -> bytes:
+        if self.shapes and len(self.first_blocks) == self.shapes:
+            return self.first_blocks[block[-1] % self.shapes]
+        self.first_blocks += [block] if self.shapes else []
+        return block
 
     def admits(self, example: Example) -> bool:
         return any(_fits(menu, example) for menu in self.menus)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -153,7 +154,9 @@ class Accusation:
         return self.error / (self.doubt + self.allowance + 1e-300)
 
     def holds(self) -> bool:
-        for measure in (self._measure_forward, self._measure_backward):
+        # One round of random moves can miss the steep direction, so a suspect that survives it gets more.
+        rounds = [1] if self.flat.values.size >= LARGE else [1, 5]
+        for measure in (*(partial(self._measure_forward, each) for each in rounds), self._measure_backward):
             measure()
             if not self.error > self.doubt + self.allowance:
                 return False
@@ -168,11 +171,11 @@ class Accusation:
         self._measure_backward()
         return self.doubt + self.allowance
 
-    def _measure_forward(self) -> None:
+    def _measure_forward(self, rounds: int = 1) -> None:
         """Bounds the true slope, and excuses an error too small to move the outputs beyond their rounding."""
         claim, differences, epsilon = self.claim, self.differences, self.claim.epsilon
         rows = self._affected_rows()
-        units, scales, terms = self._output_rounding(rows)
+        units, scales, terms = self._output_rounding(rows, rounds)
         noise = ulps_allowed(differences.oracle.epsilon, terms) / 4 * units * differences.oracle.epsilon / epsilon
         bounded = differences.bound(self.direction, rows, noise)
         slope = claim.estimate(self.direction) if claim.exact_values is not None else bounded and bounded[0]
@@ -196,7 +199,7 @@ class Accusation:
         """The outputs that depend on the suspect, however weakly or far away."""
         direction, value = self.direction, float(self.flat.values[self.direction.first])
         role, size = self.flat.example.roles[self.flat.locate(direction.first)[0]], float(direction.amounts[0])
-        far = [0.0, 1.0, value + size / 4, value - size / 4, *np.clip([-value, -1e4, 1e4], *role.reach)]
+        far = np.clip([0.0, 1.0, value + size / 4, value - size / 4, -value, -1e4, 1e4], *role.reach).tolist()
         affected = np.zeros(self.differences.base.size, bool)
         for target in far:
             change = self.differences.change(self.flat.moved(direction, (target - value) / size))
@@ -204,7 +207,7 @@ class Accusation:
                 affected |= change != 0
         return np.flatnonzero(affected if affected.any() or self.flat.values.size >= LARGE else ~affected)
 
-    def _output_rounding(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _output_rounding(self, rows: np.ndarray, rounds: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each of the rows: the unit of rounding, the output's scale, and the number of terms."""
         oracle, picks, start = self.differences.oracle, {}, 0
         for output in self.differences.outputs:
@@ -214,7 +217,7 @@ class Accusation:
         def watched(outputs: Sequence[np.ndarray]) -> list[np.ndarray]:
             return [output.reshape(-1)[picks.get(position, rows[:0])] for position, output in enumerate(outputs)]
 
-        rounding = Rounding(oracle, self.claim.epsilon, self.rng, watched).measure()
+        rounding = Rounding(oracle, self.claim.epsilon, self.rng, watched).measure(rounds)
         columns = (rounding.unit, rounding.scales.__getitem__, rounding.terms.__getitem__)
         units, scales, terms = (
             flatten([np.broadcast_to(get(p), picks[p].shape) for p in picks], np.float64) for get in columns

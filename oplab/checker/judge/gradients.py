@@ -146,9 +146,11 @@ class GradientJudge:
     def _search(self, units: _Units) -> None:
         start, stop = units.start, units.stop
         suspicion, _ = self._suspicion(units.direction(start, stop))
-        if suspicion <= 1:
+        # One wrong entry among very many is faint at first, and stands out more with each halving.
+        faint = stop - start >= LARGE // _BLOCKS
+        if suspicion <= (0.12 if faint else 1):
             return
-        while stop - start > 1 and suspicion > 0.5:
+        while stop - start > 1 and suspicion > (0.12 if faint else 0.5):
             middle = (start + stop) // 2
             halves = [(self._suspicion(units.direction(a, b))[0], a, b) for a, b in ((start, middle), (middle, stop))]
             suspicion, start, stop = max(halves)

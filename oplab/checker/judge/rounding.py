@@ -79,8 +79,8 @@ class Rounding:
             step()
             yield
 
-    def measure(self) -> Rounding:
-        for _ in self.measurements(rounds=1):
+    def measure(self, rounds: int = 1) -> Rounding:
+        for _ in self.measurements(rounds):
             pass
         return self
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from oplab.checker.example import Example
 from oplab.checker.failure import Fault, format_index, format_pair, unravel
+from oplab.checker.judge.cancellation import allow_for_cancellation
 from oplab.checker.judge.evidence import Evidence
 from oplab.checker.judge.oracle import Oracle, Reference, epsilon_of, limits_of, magnitude
 from oplab.checker.judge.rounding import LARGE, Rounding, distance
@@ -94,7 +95,7 @@ class ValueJudge:
         rounding = Rounding(self.oracle, epsilon + self.oracle.epsilon, self.rng)
         errors = [errors_of(got, expected) for got, expected in zip(outputs, self.oracle.value, strict=True)]
         first_look = None
-        for _ in [None] if self.subject.has_own_tolerance else rounding.measurements():
+        for _ in self._measurements(rounding):
             wrong = [error > self._tolerance(rounding, p, outputs[p]) for p, error in enumerate(errors)]
             first_look = first_look or wrong
             if not any(mask.any() for mask in wrong):
@@ -106,6 +107,14 @@ class ValueJudge:
             if mask.any():
                 raise self._fault(position, outputs, np.asarray(mask), errors[position], rounding)
         self._record(outputs, rounding)
+
+    def _measurements(self, rounding: Rounding) -> Iterator[None]:
+        if self.subject.has_own_tolerance:
+            yield
+            return
+        yield from rounding.measurements()
+        allow_for_cancellation(rounding)
+        yield
 
     def _tolerance(self, rounding: Rounding, position: int, output: np.ndarray) -> Any:
         if self.subject.has_own_tolerance:

@@ -110,7 +110,7 @@ def _decode_step(message: schema.Counterexample.Step) -> Failure:
         and len(step.index) == len(shape)
         and all(i in range(n) for i, n in zip(step.index, shape, strict=True))
     )
-    _require(step.index is None or inside, f"the index {step.index} is outside its result")
+    _require(step.index is None or step.got is None or inside, f"the index {step.index} is outside its result")
     _require(
         step.position is None or step.position in range(len(step.example.arrays)), "a gradient belongs to no input"
     )

@@ -217,6 +217,11 @@ class Explainer:
                 for part in numbers
                 for trigger in self._passing_range(part, self._sign_changes(part), (0.002, 0.3, 2.7))
             ]
+        for part in self.floats if not found and signs else ():
+            if not (values := self._values(part)).any():
+                found += self._passing_range(
+                    part, [(values + 1, f"{self._name(part)} is small: 1.0 passes")], (-1, 0.7, 2.7)
+                )
         return found
 
     def _passing_range(

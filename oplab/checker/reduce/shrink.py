@@ -68,6 +68,9 @@ class Shrinker:
             or failure.severity < min(severity, self.steps[-1].severity)
         ):
             return False
+        if failure.position is not None and failure.example.size >= LARGE:
+            # Each such step would hold three more arrays of its size, and they differ only in length.
+            self.steps[-1] = replace(self.steps[-1], got=None, expected=None, wrong=None)
         self.steps.append(replace(failure, change=change))
         return True
 
@@ -96,7 +99,7 @@ class Shrinker:
 
     def _cut_one(self, name: str) -> None:
         passing = -1
-        for size in self._snapped(name, _LADDER):
+        for size in self._snapped(name, (*_LADDER, self._culprit(name) + 1)):
             if self._cut_to(name, size):
                 break
             passing = size
@@ -195,12 +198,13 @@ class Shrinker:
         return array.astype(np.float64) if is_float(array.dtype) else array.copy()
 
     def _simplify_whole(self, part: Part) -> None:
-        values = self._values(part)
+        values = part.array(self.example)
         # An upstream gradient of zeros hides which term is wrong.
-        if (not part.is_upstream and self._set(part, 0, ": all zeros")) or np.isin(values, (0, 1)).all():
+        if (not part.is_upstream and self._set(part, 0, ": all zeros")) or np.all((values == 0) | (values == 1)):
             return
         if self._set(part, 1, ": all ones") or values.size >= LARGE:
             return
+        values = self._values(part)
         if self._set(part, np.sign(values) + 0, ": reduced to signs"):
             return
         if is_float(values.dtype):

@@ -48,9 +48,13 @@ class Fenced:
         return fenced
 
     def was_overrun(self) -> bool:
-        """Whether anything outside the array was written. This erases the array."""
-        bits_of(self.array)[...] = _poison(self.array.dtype, self.mark)
-        return not is_poison(self.buffer, self.mark).all()
+        """Whether anything outside the array was written."""
+        bits = bits_of(self.array)
+        kept = bits.copy()
+        bits[...] = _poison(self.array.dtype, self.mark)
+        intact = is_poison(self.buffer, self.mark).all()
+        bits[...] = kept  # the kernel may hold on to its arguments
+        return not intact
 
 
 def poison_free_memory(models: Iterable[np.ndarray]) -> None:

@@ -24,7 +24,7 @@ from oplab.types import TensorType
 
 Inputs = tuple[Any, ...]
 Attrs = Mapping[str, Any]
-_OWN_FILES = tuple(str(Path(__file__).parents[2] / package) for package in ("checker", "operators"))
+_OWN_FILES = tuple(str(Path(__file__).parents[2] / package) for package in ("adapters", "checker", "operators"))
 _PYTHON_INDEX_LIMIT = 20_000
 
 
@@ -189,7 +189,7 @@ class Runner:
         ):
             returned = (returned,)
         with_arrays_only = [
-            argument for argument in inputs if argument is None or arrays_in(argument) or argument == []
+            argument for argument in inputs if argument is None or arrays_in(argument) or isinstance(argument, list)
         ]
         if isinstance(returned, tuple | list) and len(returned) == len(with_arrays_only):
             inputs = tuple(with_arrays_only)

@@ -1,0 +1,36 @@
+"""Kernels that several test modules share."""
+
+import numba
+import numpy as np
+
+
+@numba.njit
+def naive_softmax(x, y):
+    for i in range(x.shape[0]):
+        total = np.float32(0)
+        for j in range(x.shape[1]):
+            y[i, j] = np.exp(x[i, j])
+            total += y[i, j]
+        for j in range(x.shape[1]):
+            y[i, j] /= total
+
+
+def softmax(x):
+    e = np.exp(x - x.max(-1, keepdims=True, initial=-np.inf))
+    return e / e.sum(-1, keepdims=True)
+
+
+def overflowing_softmax(x):
+    return np.exp(x) / np.exp(x).sum(-1, keepdims=True)
+
+
+def double(x):
+    return 2 * x
+
+
+def double_backward(grad, output, inputs):
+    return (2 * grad,)
+
+
+def double_in_memory_order(x):
+    return 2 * np.ravel(x, "K").reshape(x.shape)

@@ -1,0 +1,128 @@
+import itertools
+import os
+import shutil
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import oplab
+from oplab import floats
+from tests.checker.kernels import double, double_backward, overflowing_softmax, softmax
+
+SAMPLE = Path(__file__).parents[1] / "samples" / "campaign-v1.json"
+
+
+def two_faults(x):
+    return np.where(x > 1000, 0, 2 * np.ravel(x, "K").reshape(x.shape))
+
+
+SOUND = {"target": double, "inputs": [floats("n")], "reference": double, "backward": double_backward}
+FAULTY = {"target": two_faults, "inputs": [floats("n d")], "reference": double}
+
+
+def texts(reports):
+    return {name: list(map(str, each)) for name, each in reports.items()}
+
+
+def on_threads(count, targets, **keywords):
+    with ThreadPoolExecutor(count) as executor:
+        return oplab.campaign(targets, executor=executor, **{"seed": 0, "examples": 150, **keywords})
+
+
+class Killed(BaseException):
+    pass
+
+
+class Dying(ThreadPoolExecutor):
+    """Takes the campaign down when it reads back a later batch."""
+
+    def __init__(self, batches):
+        super().__init__(1)
+        self.batches, self.submitted = batches, itertools.count()
+
+    def submit(self, function, *arguments):
+        def die():
+            raise Killed
+
+        return super().submit(function, *arguments) if next(self.submitted) < self.batches else super().submit(die)
+
+
+def test_check_on_an_executor_finds_what_it_finds_alone():
+    alone = oplab.check(overflowing_softmax, [floats("n d")], reference=softmax, seed=0)
+    with ThreadPoolExecutor(2) as executor:
+        farmed = oplab.check(overflowing_softmax, [floats("n d")], reference=softmax, seed=0, executor=executor)
+        passed = oplab.check(softmax, [floats("n d")], reference=softmax, seed=0, examples=120, executor=executor)
+    assert str(farmed) == str(alone)
+    assert (passed.verdict, passed.examples) == ("pass", 120)
+
+
+def test_distinct_faults_are_reported_once_each_whatever_the_workers(tmp_path):
+    reports = on_threads(1, [SOUND, FAULTY], folder=tmp_path)
+    assert reports["double"][0].passed
+    assert sorted(report.counterexample.trigger[0].kind for report in reports["two_faults"]) == ["layout", "magnitude"]
+    assert sorted(path.suffix for path in tmp_path.iterdir()) == [".oplab", ".oplab"]
+    assert texts(oplab.campaign([SOUND, FAULTY], workers=2, seed=0, examples=150)) == texts(reports)
+
+
+def test_a_killed_campaign_loses_nothing_and_resumes(tmp_path):
+    with Dying(batches=5) as executor, pytest.raises(Killed):
+        oplab.campaign([FAULTY, SOUND], executor=executor, seed=0, examples=150, folder=tmp_path)
+    assert len(list(tmp_path.glob("*.oplab"))) == 2
+    with pytest.raises(oplab.DefinitionError, match="seed=0 and examples=150"):
+        on_threads(1, [FAULTY, SOUND], folder=tmp_path, examples=99)
+    resumed = on_threads(1, [FAULTY, SOUND], folder=tmp_path, seed=None)
+    assert (len(resumed["two_faults"]), resumed["double"][0].examples) == (2, 150)
+    assert "resumed: " in str(resumed["double"][0])
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_the_version_1_progress_file_resumes(tmp_path):
+    shutil.copy(SAMPLE, tmp_path / "progress.json")
+    (report,) = on_threads(1, [SOUND], folder=tmp_path)["double"]
+    assert (report.verdict, report.examples) == ("pass", 150)
+    assert "resumed: 100 of the examples" in str(report)
+
+
+def test_a_damaged_progress_file_says_so(tmp_path):
+    (tmp_path / "progress.json").write_bytes(SAMPLE.read_bytes()[:50])
+    with pytest.raises(oplab.FormatError, match="delete it to start again"):
+        on_threads(1, [SOUND], folder=tmp_path)
+
+
+def test_a_kernel_that_kills_its_workers_is_a_finding():
+    def crashing(x):
+        if len(x) > 2:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return 2 * x
+
+    target = {"target": crashing, "inputs": [floats("n", low=0, high=0)], "reference": double}
+    (report,) = oplab.campaign([target], workers=1, seed=0, examples=20)["crashing"]
+    assert (report.counterexample.failure.kind, report.counterexample.inputs[0].shape) == ("crash", (3,))
+
+
+def test_a_dask_worker_killed_midway_costs_only_its_batch(tmp_path):
+    distributed = pytest.importorskip("distributed", reason="needs the dask extra")
+    marker, home, calls = tmp_path / "killed", os.getpid(), []
+
+    def doubling(x):
+        calls.append(1)
+        if os.getpid() != home and len(calls) > 200 and not marker.exists():
+            marker.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return 2 * x
+
+    targets = [{"target": doubling, "inputs": [floats("n")], "reference": lambda x: 2 * x}]
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "local_directory": tmp_path,
+    }
+    with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
+        reports = oplab.campaign(targets, executor=client.get_executor(), seed=0, examples=400)
+    assert marker.exists()
+    assert texts(reports) == texts(on_threads(1, targets, examples=400))

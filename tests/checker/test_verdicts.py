@@ -1,0 +1,147 @@
+"""What a pass is worth, and what a failure says."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import oplab
+from oplab import floats
+from tests.checker.kernels import double, double_backward, overflowing_softmax, softmax
+from tests.faults import twins
+
+
+def check(*arguments, examples=40, **keywords):
+    return oplab.check(*arguments, examples=examples, seed=0, **keywords)
+
+
+def test_a_pass_lists_what_was_tried():
+    report = check(
+        np.abs, [floats("n d")], reference=np.abs, backward=lambda g, y, i: (g * np.sign(i[0]),), examples=200
+    )
+    assert report.tried["layouts"] == "C, F, strided, reversed, offset, broadcast"
+    assert report.tried["sizes"].startswith("n 0 to ")
+    assert "large offset" in report.tried["values"]
+    assert any("not smooth" in line for line in report.skipped)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("with_reference", [True, False])
+def test_an_error_of_a_few_times_the_resolution_is_caught(dtype, with_reference):
+    def off_by(forward, backward):
+        return check(
+            lambda x: np.asarray(np.tanh(x.astype("f8")) * (1 + forward), dtype),
+            [floats("n", dtype=dtype)],
+            reference=np.tanh if with_reference else None,
+            backward=lambda g, y, i: (np.asarray(g / np.cosh(i[0].astype("f8")) ** 2 * (1 + backward), dtype),),
+        )
+
+    resolution = off_by(0, 0).resolution
+    assert set(resolution) == {"backward"} | ({"forward"} if with_reference else set())
+    assert off_by(0, 3 * resolution["backward"]).verdict == "fail"
+    assert not with_reference or off_by(3 * resolution["forward"], 0).counterexample.failure.part == "forward"
+
+
+def test_it_is_inconclusive_if_zeros_would_have_passed():
+    assert "all zeros would have passed" in check(double, [floats("n")], reference=double, atol=1e9).summary
+    drowned = check(lambda x: x + np.float32(1e9), [floats("n", low=-1, high=1)], backward=lambda g, y, i: (g,))
+    assert drowned.verdict == "inconclusive"
+
+
+@pytest.mark.parametrize("function", [np.zeros_like, np.sign, np.floor])
+@pytest.mark.parametrize("with_reference", [True, False])
+def test_a_gradient_that_is_zero_by_right_passes(function, with_reference):
+    assert check(
+        function, [floats("n")], reference=function if with_reference else None, backward=lambda g, y, i: (0 * g,)
+    ).passed
+
+
+def test_too_few_usable_inputs_is_inconclusive():
+    def only_for_sevens(x):
+        if x.shape != (7, 7, 7):
+            raise ValueError("not sevens")
+        return x
+
+    report = check(double, [floats("a b c", sizes={"a": [6]})], reference=only_for_sevens)
+    assert (report.verdict, report.examples) == ("inconclusive", 0)
+    assert "the reference raised ValueError: not sevens" in report.summary
+
+
+def test_with_no_reference_the_forward_is_listed_as_not_compared():
+    report = check(double, [floats("n")], backward=double_backward)
+    assert report.passed
+    assert "forward: not compared, as there is no reference" in report.skipped
+    assert report.tried["sizes"].startswith("n 1 to")
+    assert check(double, [floats("n")], backward=lambda g, y, i: (None,)).verdict == "inconclusive"
+
+
+def test_a_reference_that_refuses_float64_runs_in_its_own_dtype():
+    def single_only(x):
+        if x.dtype != np.float32:
+            raise TypeError("float32 only")
+        return softmax(x)
+
+    assert "the reference computed in float32" in str(check(softmax, [floats("n d")], reference=single_only))
+    assert check(overflowing_softmax, [floats("n d")], reference=single_only).verdict == "fail"
+
+
+def test_a_reference_that_overflows_does_not_accuse_a_stable_kernel():
+    report = check(softmax, [floats("n 5")], reference=overflowing_softmax, examples=100)
+    assert report.passed, report
+    assert any("the reference itself overflowed" in line for line in report.skipped)
+
+
+def test_an_honest_overflow_passes():
+    assert check(np.exp, [floats("n")], reference=np.exp, backward=lambda g, y, i: (g * y,)).passed
+
+
+@pytest.mark.parametrize(
+    ("name", "triggers", "pattern"),
+    [
+        ("column_sum/unrolled-by-eight", ["n is 9; 8 passes"], ""),
+        ("maximum/ties-to-both", ["x1[0] and x2[0] tie; moved apart they pass"], ""),
+        ("abs/two-at-zero", ["x[0] is exactly 0.0; 0.001953 passes"], ""),
+        ("scale/memory-order", ["x is in Fortran order; a contiguous copy passes"], ""),
+        ("faint_sine/sign-flipped", [], "its sign is flipped"),
+        ("huber/target-not-negated", [], "its sign is flipped"),
+        ("gelu/cubic-not-differentiated", [], ""),
+        ("row_scale/mean-for-sum", ["d is 2; 1 passes"], "it is off by a constant factor of 0.5"),
+        (
+            "scale/upstream-in-memory-order",
+            ["the upstream gradient is in Fortran order; a contiguous copy passes"],
+            "it is the transpose of the right gradient",
+        ),
+        ("row_norm/nan-at-origin", ["x[0, 0] is exactly 0.0; 0.001953 passes"], "it is NaN where the function is calm"),
+    ],
+)
+def test_the_cause_is_named_and_nothing_else(name, triggers, pattern):
+    found = next(case for case in twins.CASES if case.name == name).check(seed=0).counterexample
+    assert (list(map(str, found.trigger)), found.pattern) == (triggers, pattern)
+    assert all(found.rerun(example=trigger.neighbour).passed for trigger in found.trigger)
+
+
+@pytest.mark.parametrize("with_reference", [True, False])
+@pytest.mark.parametrize("by_position", [True, False])
+def test_one_wrong_entry_in_a_million_is_cheap_to_find(with_reference, by_position):
+    x = np.random.default_rng(0).uniform(-2, 2, 1_000_000).astype("float32")
+    x[777_777] = 2.25 if not by_position else 0.75
+    elements = []
+
+    def forward(x):
+        elements.append(x.size)
+        return np.tanh(x)
+
+    def backward(grad, y, inputs):
+        result = grad * (1 - y * y)
+        result[slice(777_777, 777_778) if by_position else inputs[0] > 2.1] *= 2
+        return (result,)
+
+    tracemalloc.start()
+    found = check(forward, [x], reference=forward if with_reference else None, backward=backward).counterexample
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    print(sum(elements) / x.size, peak / x.nbytes, [s.change for s in found.steps])
+    assert found.steps[0].index == (777_777,)
+    assert found.example.size == (777_778 if by_position else 1)
+    assert sum(elements) <= 1000 * x.size
+    assert peak <= 20 * x.nbytes
