@@ -127,6 +127,8 @@ def _pursue(job: Job, request: Request, pool: Callable[[], Executor], ledger: An
                 for each in failures:
                     shrink(each)
                 ledger.record(name, farm)
+                if any(failure.is_fatal for _, failure in failures):
+                    break  # each further crash would cost a process, and hide whatever else is wrong
         except KeyboardInterrupt:
             scan.findings.interrupted = True
             return [*reports, report_on(scan, job, request)]

@@ -51,7 +51,7 @@ def run_batch(subject: bytes, proposals: bytes, timeout: float | None) -> bytes:
                     bench.measure_sparingly()
                 if failure := bench.try_new(proposal):
                     found.append((number, portable(failure)))
-                if len(found) == _FAILURES_PER_BATCH:
+                if len(found) == _FAILURES_PER_BATCH or (failure and failure.is_fatal):
                     break
     return dumps((bench.coverage.as_data(), found))
 

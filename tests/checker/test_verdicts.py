@@ -140,7 +140,6 @@ def test_one_wrong_entry_in_a_million_is_cheap_to_find(with_reference, by_positi
     found = check(forward, [x], reference=forward if with_reference else None, backward=backward).counterexample
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    print(sum(elements) / x.size, peak / x.nbytes, [s.change for s in found.steps])
     assert found.steps[0].index == (777_777,)
     assert found.example.size == (777_778 if by_position else 1)
     assert sum(elements) <= 1000 * x.size

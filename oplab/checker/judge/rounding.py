@@ -133,32 +133,35 @@ class Rounding:
                 self.scales[position] = max(self.scales[position], magnitude(output))
 
     def count_terms(self) -> None:
-        """An element that many values feed changes whichever half of the inputs is moved."""
+        """An element that many values feed changes whichever part of the inputs is moved."""
         arrays = self.example.arrays
         longest = max((size for array in arrays for size in array.shape), default=1)
         if longest <= 1 or not any(is_float(value.dtype) for value in self.values):
             return
         few: list[Any] = [False] * len(self.values)
-        if self.example.float_positions and self.example.size < LARGE:
+        if self.example.float_positions:
             few = self._fed_by_few() or few
         largest = max(array.size for array in arrays)
         counts = [max(longest, largest // max(value.size, 1)) for value in self.oracle.value]
         self.terms = [np.where(mask, 1, count) for mask, count in zip(few, counts, strict=True)]
 
     def _fed_by_few(self) -> list[Any] | None:
-        point = self._replaced(self._ordinary)
-        nudged = self._replaced(lambda p: point[p] * (1 + self._shares(point[p].shape) * max(1 / 64, 8 * self.epsilon)))
+        point = self._replaced(lambda position: self._ordinary(position).astype(np.float32))
+        nudge = np.float32(max(1 / 64, 8 * self.epsilon))
 
-        def halfway(position: int) -> np.ndarray:
-            return np.where(self.rng.random(point[position].shape) < 0.5, point[position], nudged[position])
+        def outputs_moving(share: float) -> list[np.ndarray] | None:
+            def move(position: int) -> np.ndarray:
+                chosen = self.rng.random(point[position].shape, np.float32) < share
+                moved = point[position] * (1 + self._shares(point[position].shape) * nudge * chosen)
+                return np.asarray(np.clip(moved, *self.example.roles[position].reach))
 
-        results = [
-            self.oracle([each.copy() for each in arrays])
-            for arrays in (point, nudged, *(self._replaced(halfway) for _ in range(3)))
-        ]
+            outputs = self.oracle(self._replaced(move))
+            return None if outputs is None else self.watched(outputs)
+
+        results = [outputs_moving(share) for share in (0, 1, 0.5, 0.5, 0.5, 0.2, 0.2)]
         if any(result is None for result in results):
             return None
         return [
             (base != whole) & np.any([half == base for half in halves], axis=0)
-            for base, whole, *halves in zip(*map(self.watched, results), strict=True)
+            for base, whole, *halves in zip(*results, strict=True)
         ]
