@@ -65,6 +65,12 @@ class Annotation:
 class NodeRef:
     def __init__(self, owner: NNGraph, key: str, content: NeuralNetOperator | NeuralNetData) -> None:
         self.owner, self.key, self._content, self._annotation = owner, key, content, Annotation()
+        self.rank = int(key)
+        """An operator's place in the order of execution, as far as its inputs allow."""
+
+    def take_place_of(self, others: Iterable[NodeRef]) -> None:
+        """Or else it might come after an operator that overwrites one of its inputs."""
+        self.rank = min([self.rank, *(other.rank for other in others if other.isOperator())])
 
     def isOperator(self) -> bool:
         return isinstance(self._content, NeuralNetOperator)
@@ -163,14 +169,14 @@ class NNGraph:
         if node.isOperator():
             return self._found(self._graph.node(node.key).output_values)
         consumers = self._graph.value(node.key).consumers if node.key in self._graph else []
-        return sorted(self._found(consumers), key=lambda consumer: int(consumer.key))
+        return sorted(self._found(consumers), key=lambda consumer: consumer.rank)
 
     def _found(self, items: Iterable[Any]) -> list[NodeRef]:
         return [self._refs[item.name] for item in items if item is not None]
 
     def in_order(self) -> list[NodeRef]:
-        """The operators in the order they were created in, as far as their inputs allow."""
-        order, cyclic = ancestry(self._graph.node(node.key) for node in self.operators)
+        ranked = sorted(self.operators, key=lambda node: node.rank)
+        order, cyclic = ancestry(self._graph.node(node.key) for node in ranked)
         if cyclic:
             raise Caffe2Error(f"{self._found(cyclic)[0]!r} depends on its own output; delete an edge of the cycle")
         return self._found(order)
@@ -234,6 +240,7 @@ class NNGraph:
             inputs, outputs = self.before(old), self.after(old)
             self.rewire(old, [], [])
             self.rewire(new, self.before(new) + inputs, self.after(new) + outputs)
+            new.take_place_of([old])
         else:
             self.substitute(old, new, self.before(old), self.after(old))
 

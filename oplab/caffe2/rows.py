@@ -56,7 +56,8 @@ ENTRIES: dict[str, Entry] = {}
 
 def lookup(kind: str) -> Entry:
     if kind not in ENTRIES:
-        raise UnsupportedError(f"{unsupported(f'the operator {kind!r}')}; {suggest(kind, ENTRIES, 'add a row')}")
+        hint = suggest(kind, ENTRIES, "so does workspace.RegisteredOperators()")
+        raise UnsupportedError(f"{unsupported(f'the operator {kind!r}')}; {hint}")
     return ENTRIES[kind]
 
 

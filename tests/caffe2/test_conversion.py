@@ -77,7 +77,7 @@ def test_what_caffe2_cannot_say_is_refused(f):
 
 
 def test_nomnigraph_fuses_a_match():
-    net = layer(core.CreateOperator("Softmax", "y", "p"))
+    net = layer(core.CreateOperator("Relu", "x", "x"), core.CreateOperator("Softmax", "y", "p"))
     module, pattern = ng.NNModule(net), ng.NNMatchGraph()
     assert module.convertToCaffe2Proto(net) == net
     chain = [pattern.createNode(ng.Operator("FC"), True), pattern.createNode(ng.Data("any"), True)]
@@ -88,7 +88,7 @@ def test_nomnigraph_fuses_a_match():
     fc, _, relu = match.nodes
     assert str(match).count("->") == 2
     module.replaceSubgraph(match, module.createNode(ng.Operator("FCRelu")), fc.inputs, relu.outputs)
-    assert listed(module.convertToCaffe2Proto()) == ["FCRelu(x, w, b) -> y", "Softmax(y) -> p"]
+    assert listed(module.convertToCaffe2Proto()) == ["FCRelu(x, w, b) -> y", "Relu(x) -> x", "Softmax(y) -> p"]
 
     second_reader = core.CreateOperator("Copy", "y", "z")
     assert not list(ng.NNModule(NetDef(op=[net.op[0], second_reader, net.op[1]])).match(pattern))

@@ -48,9 +48,10 @@ def test_record_and_compare(outcome, tmp_path):
     assert "there is no golden file" in outcome()
     assert not outcome(record=True)
     assert [path.name for path in tmp_path.iterdir()] == ["test_serialized.test_planted.zip"]
+    assert archives.read(next(tmp_path.iterdir())).inputs[0].size > 1
     assert not outcome()
     assert not outcome(gradient=generic)
-    assert "where test_serialized.test_planted.zip has 1.0" in outcome(lambda x: x * 1.01)
+    assert "where test_serialized.test_planted.zip has" in outcome(lambda x: x * 1.01)
     assert "the gradient of Planted" in outcome(gradient=Wired("ReluGradient", "I0 GO0", "GI0"))
 
 

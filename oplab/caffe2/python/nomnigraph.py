@@ -167,6 +167,7 @@ class NNModule:
     def replaceProducer(self, tensor: NodeRef, new_producer: NodeRef) -> None:
         self.dataFlow.own(new_producer).require("Operator")
         if tensor.hasProducer():
+            new_producer.take_place_of([tensor.getProducer()])
             self.deleteEdge(tensor.getProducer(), tensor)
         self.createEdge(new_producer, tensor)
 
@@ -178,6 +179,7 @@ class NNModule:
             inputs = new_consumer.getInputs() + old_consumer.getInputs()
             self.dataFlow.rewire(new_consumer, inputs, new_consumer.getOutputs())
             self.dataFlow.rewire(old_consumer, [], old_consumer.getOutputs())
+            new_consumer.take_place_of([old_consumer])
 
     def deleteSubgraph(self, subgraph: NNSubgraph) -> None:
         for node in list(map(self.dataFlow.own, subgraph.nodes)):
@@ -195,6 +197,7 @@ class NNModule:
                 raise Caffe2Error(f"{tensor!r} is written outside the subgraph; add its producer, or leave it out")
         self.deleteSubgraph(NNSubgraph(node for node in subgraph.nodes if node not in (*inputs, *outputs, new_node)))
         self.dataFlow.rewire(new_node, inputs, outputs)
+        new_node.take_place_of(subgraph.nodes)
 
     def match(self, pattern: NNMatchGraph) -> Iterator[NNSubgraph]:
         """Each match is looked for when it is asked for, so the graph may be edited in between."""

@@ -19,6 +19,13 @@ from oplab.caffe2.python.scope import CurrentDeviceScope
 from oplab.caffe2.workspaces import CreatedNet, Workspace, name_of, serialized
 from oplab.types import TensorType
 
+__all__ = [
+    "BenchmarkNet", "Blobs", "C", "CreateBlob", "CreateNet", "CurrentWorkspace", "FeedBlob", "FetchBlob", "FetchBlobs",
+    "GetCuDNNVersion", "GetGpuPeerAccessPattern", "GetHIPVersion", "GetNetName", "GlobalInit", "GpuDeviceType",
+    "HasBlob", "InferShapesAndTypes", "Nets", "NumCudaDevices", "NumGpuDevices", "RegisteredOperators",
+    "ResetWorkspace", "RunNet", "RunNetOnce", "RunOperatorOnce", "RunOperatorsOnce", "SwitchWorkspace", "Workspace",
+    "WorkspaceGuard", "Workspaces", "blobs", "has_cuda_support", "has_gpu_support", "has_hip_support",
+]  # fmt: skip
 __getattr__ = missing_names(__name__)
 
 C = SimpleNamespace(Workspace=Workspace)
@@ -33,6 +40,10 @@ _name = "default"
 
 def NumGpuDevices() -> int:
     return devices.count(GpuDeviceType)
+
+
+def GetGpuPeerAccessPattern() -> np.ndarray:
+    return np.eye(NumGpuDevices(), dtype=bool)
 
 
 def GetCuDNNVersion() -> int:

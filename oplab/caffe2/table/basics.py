@@ -73,9 +73,14 @@ for _data_type, _kind in GIVEN_FILLS.items():
     _add_given_fill(_kind, _data_type)
 
 
-@row(gradient=Wired("Copy", "GO0", "GI0"))
+@row(gradient=Wired("CopyOnDeviceLike", "GO0 I0", "GI0"))
 @row("EnsureCPUOutput", gradient=stop)
 def Copy(x: Tensor) -> Tensor:
+    return ops.identity(x)
+
+
+@row()
+def CopyOnDeviceLike(x: Tensor, like: Fixed) -> Tensor:
     return ops.identity(x)
 
 

@@ -38,13 +38,14 @@ def given(*given_args: Any, **given_kwargs: Any) -> Callable[[Callable[..., Any]
         # A test's own settings stay, but for the number of examples.
         own = vars(example).pop("_hypothesis_internal_use_settings", None)
         vars(example).pop("_hypothesis_internal_settings_applied", None)
-        drawn = hypothesis.given(*given_args, **given_kwargs)(example)
-        once = hypothesis.seed(0)(hypothesis.settings(own, max_examples=1)(drawn))
 
         def run(self: SerializedTestCase, *args: Any, **kwargs: Any) -> None:
             __tracebackhide__ = True
+            # The first example is the simplest, often all zeros, so a recording goes on to one that shows more.
+            settings = hypothesis.settings(own, max_examples=10 if is_recording() else 1)
+            drawn = hypothesis.seed(0)(settings(hypothesis.given(*given_args, **given_kwargs)(example)))
             for self.should_serialize in (True, False):
-                once(self, *args, **kwargs)
+                drawn(self, *args, **kwargs)
 
         run.__name__, run.__qualname__, run.__doc__ = test.__name__, test.__qualname__, test.__doc__
         return run
