@@ -9,25 +9,36 @@ from __future__ import annotations
 from functools import partial
 
 import numpy as np
+from numba.extending import register_jitable
 
 from oplab_kernels.cpu.launch import narrow, quietly, spread, summing_loop, wide_output, widened, working_dtype
 from oplab_kernels.cpu.softmax import along_rows
+from oplab_kernels.scalars import ZERO
 
 _BANDS = 16
 _LEAST_BAND = 64
+_inlined = register_jitable(forceinline=True, error_model="numpy", fastmath={"contract", "reassoc"})
 
 
-@summing_loop
+@_inlined
 def _statistics(x: np.ndarray, row: int, eps: float, centered: bool) -> tuple[float, float]:
-    """What to subtract, and what to multiply by. The second pass finds the row in the cache."""
-    size, mean, squares = x.shape[1], 0.0, 0.0
-    if centered:
+    """What to subtract, and what to multiply by.
+
+    The sums are taken around a guess at the mean. For float32, any element will do, as float64 has digits to spare.
+    """
+    size, guess, total, squares = x.shape[1], 0.0, 0.0, 0.0
+    if centered and x.itemsize == 4:
+        guess = x[row, 0]
+    elif centered:
         for i in range(size):
-            mean += x[row, i]
-        mean /= size
+            guess += x[row, i]
+        guess /= size
     for i in range(size):
-        squares += (x[row, i] - mean) * (x[row, i] - mean)
-    return mean, 1 / np.sqrt(squares / size + eps)
+        deviation = x[row, i] - guess
+        total += deviation
+        squares += deviation * deviation
+    shift = total / size if centered else 0.0
+    return guess + shift, 1 / np.sqrt(abs(squares / size - shift * shift) + eps)
 
 
 @summing_loop
@@ -93,39 +104,47 @@ def _norm_backward(
     centered: bool,
 ) -> None:
     """Each band of rows has sums of its own for the parameters, so they do not depend on the number of threads."""
-    (rows, size), (bands, groups, channels) = x.shape, by_weight.shape
-    run = size // channels
+    (rows, size), (bands, groups, channels), real = x.shape, by_weight.shape, x.dtype.type
+    run, recent_weight, recent_bias = size // channels, np.zeros_like(weight), np.zeros_like(weight)
     for band in range(first, last):
-        for row in range(rows * band // bands, rows * (band + 1) // bands):
-            mean, scale = _statistics(x, row, eps, centered)
-            group, level, slope = row % groups, 0.0, 0.0
+        start, stop = rows * band // bands, rows * (band + 1) // bands
+        for row in range(start, stop):
+            wide_mean, wide_scale = _statistics(x, row, eps, centered)
+            mean, scale, group, level, slope = real(wide_mean), real(wide_scale), row % groups, ZERO, ZERO
             if run == 1:
                 for i in range(size):
-                    plain, aligned = np.float64(grad[row, i]), grad[row, i] * ((x[row, i] - mean) * scale)
-                    by_bias[band, group, i] += plain
-                    by_weight[band, group, i] += aligned
+                    plain = grad[row, i]
+                    aligned = plain * ((x[row, i] - mean) * scale)
+                    recent_bias[group, i] += plain
+                    recent_weight[group, i] += aligned
                     level += plain * weight[group, i]
                     slope += aligned * weight[group, i]
             else:
                 for channel in range(channels):
-                    plain = aligned = 0.0
+                    plain = aligned = ZERO
                     for at in range(np.uint64(channel * run), np.uint64(channel * run + run)):
                         plain += grad[row, at]
-                        aligned += grad[row, at] * (x[row, at] - mean)
-                    by_bias[band, group, channel] += plain
-                    by_weight[band, group, channel] += aligned * scale
+                        aligned += grad[row, at] * ((x[row, at] - mean) * scale)
+                    recent_bias[group, channel] += plain
+                    recent_weight[group, channel] += aligned
                     level += plain * weight[group, channel]
-                    slope += aligned * scale * weight[group, channel]
-            level, slope = level / size if centered else 0.0, slope * scale / size
+                    slope += aligned * weight[group, channel]
+            level, slope = level / real(size) if centered else ZERO, slope * scale / real(size)
             if run == 1:
                 for i in range(size):
-                    weighted = np.float64(grad[row, i]) * weight[group, i]
-                    out[row, i] = (weighted - level - (x[row, i] - mean) * slope) * scale
-                continue
-            for channel in range(channels):
-                factor = np.float64(weight[group, channel])
-                for at in range(np.uint64(channel * run), np.uint64(channel * run + run)):
-                    out[row, at] = (grad[row, at] * factor - level - (x[row, at] - mean) * slope) * scale
+                    out[row, i] = (grad[row, i] * weight[group, i] - level - (x[row, i] - mean) * slope) * scale
+            else:
+                for channel in range(channels):
+                    factor = weight[group, channel]
+                    for at in range(np.uint64(channel * run), np.uint64(channel * run + run)):
+                        out[row, at] = (grad[row, at] * factor - level - (x[row, at] - mean) * slope) * scale
+            # Sums in the data's own dtype are quicker, and so are used, but kept short.
+            if row == stop - 1 or (row + 1) % (_LEAST_BAND * groups) == 0:
+                for each in range(groups):
+                    for i in range(channels):
+                        by_weight[band, each, i] += recent_weight[each, i]
+                        by_bias[band, each, i] += recent_bias[each, i]
+                        recent_weight[each, i] = recent_bias[each, i] = ZERO
 
 
 def norm_backward(
@@ -155,22 +174,25 @@ def norm_backward(
         narrow(total.reshape(out.shape), out)
 
 
-@summing_loop
+@_inlined
 def _length(x: np.ndarray, row: int, euclidean: bool) -> float:
     total = 0.0
+    if euclidean:
+        for i in range(x.shape[1]):
+            total += np.float64(x[row, i]) * x[row, i]
+        return np.sqrt(total)
     for i in range(x.shape[1]):
-        size = np.float64(abs(x[row, i]))
-        total += size * size if euclidean else size
-    return np.sqrt(total) if euclidean else total
+        total += abs(x[row, i])
+    return total
 
 
 @summing_loop
 def _normalize(euclidean: bool, eps: float, first: int, last: int, x: np.ndarray, out: np.ndarray) -> None:
     for row in range(first, last):
         length = _length(x, row, euclidean)
-        scale = 1 / (eps if length < eps else length)
+        divisor = x.dtype.type(eps if length < eps else length)
         for i in range(x.shape[1]):
-            out[row, i] = x[row, i] * scale
+            out[row, i] = x[row, i] / divisor
 
 
 def normalize(x: np.ndarray, out: np.ndarray, p: float, axis: int, eps: float) -> None:
