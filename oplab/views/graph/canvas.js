@@ -2,7 +2,7 @@
 
 const SVG = "http://www.w3.org/2000/svg";
 const NATURAL = 1.2; // pixels to a point
-const LEGIBLE = 0.85;
+const LEGIBLE = 0.95;
 const BADGE_ROOM = 24;
 const MARGIN = 14;
 const DRAG_FROM = 4;
