@@ -20,7 +20,7 @@ def as_dtype(dtype: Any) -> np.dtype:
     """`np.dtype`, with an error that says what would do."""
     try:
         return np.dtype(dtype)
-    except TypeError:
+    except (TypeError, ValueError, SyntaxError):
         raise DTypeError(f"{dtype!r} is not a dtype; use a name such as 'float32', 'bfloat16' or 'int64'") from None
 
 

@@ -12,8 +12,10 @@ Dispatcher = Callable[["Operator", tuple[Any, ...], dict[str, Any], str | None],
 """Takes the operator, its inputs, all its attributes, and the device if the caller named one."""
 
 call: Dispatcher
+as_array: Callable[[Any], Any]
+"""Like `np.asarray`, but leaves an array that is on a GPU there."""
 
 
-def install(dispatcher: Dispatcher) -> None:
-    global call
-    call = dispatcher
+def install(dispatcher: Dispatcher, converter: Callable[[Any], Any]) -> None:
+    global call, as_array
+    call, as_array = dispatcher, converter

@@ -10,13 +10,14 @@ import numpy as np
 from oplab.errors import DefinitionError, InputError
 from oplab.inputs.signature import array_of
 from oplab.nesting import leaves
+from oplab.operators import dispatch
 
 if TYPE_CHECKING:
     from oplab.operators.operator import Operator
 
 
 class Symbol:
-    """The base of whatever stands for a tensor without being an array."""
+    """The base of whatever stands for a tensor without being a NumPy array."""
 
     __slots__ = ()
 
@@ -46,12 +47,17 @@ def _as_operand(operator: Operator, inputs: tuple[Any, ...], position: int, valu
         raise InputError(f"{operator.name}: {name} is a list of traced values; pass one value")
     try:
         if type(value) not in (bool, int, float):
-            return np.asarray(value)
+            return dispatch.as_array(value)
         dtypes = [array_of(description).dtypes for description in operator.signatures[0].arguments]  # type: ignore[union-attr]
         alike = leaves([x for x, described in zip(inputs, dtypes, strict=True) if described == dtypes[position]])
-        return np.asarray(value, np.result_type(*[x.dtype for x in alike if hasattr(x, "dtype")][:1], value))
+        return np.asarray(value, np.result_type(*[x.dtype for x in map(_typed, alike) if hasattr(x, "dtype")][:1], value))
     except (OverflowError, ValueError) as error:
         raise InputError(f"{operator.name}: {name} cannot be made into an array: {error}") from None
+
+
+def _typed(value: Any) -> Any:
+    """Another library's GPU array may have dtypes of that library's own."""
+    return dispatch.as_array(value) if hasattr(value, "__cuda_array_interface__") else value
 
 
 def require_plain_attributes(operator: Operator, attrs: Mapping[str, Any]) -> None:

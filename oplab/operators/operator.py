@@ -17,14 +17,21 @@ from oplab.operators import dispatch, registry
 from oplab.operators.declared import DeclaredOutputs
 from oplab.operators.kernel import Hook, Kernel
 from oplab.operators.keys import NoKey, attribute_key
+from oplab.operators.launching import BareKernel, is_cuda_kernel
 from oplab.types import TensorType
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-DEVICES = ("cpu",)
+DEVICES = {"cpu": "cpu", "cuda": "cuda", "cuda-sim": "cuda"}
+"""Each device, and the device whose kernels it runs."""
 REQUIRED: Any = inspect.Parameter.empty
 _CATALOGUE_PACKAGE = "oplab.ops."
 _REMEMBERED_CALLS = 256
+
+
+def require_device_name(device: Any) -> None:
+    if not isinstance(device, str) or device not in DEVICES:
+        raise DeviceError(f"{device!r} is not a device; use {' or '.join(map(repr, DEVICES))}")
 
 
 def op(
@@ -93,17 +100,27 @@ class Operator(Displayed):
 
     # The parts
 
-    def kernel(self, device: str = "cpu") -> Callable[[Function], Function]:
+    def kernel(self, device: str = "cpu", *, launch: Any = None) -> Callable[[Function], Function]:
         """Decorates the kernel for a device: `(*inputs, *outputs)`, or `(*inputs)` with a result.
 
         It is used as it is, so put `@numba.njit` below this decorator. It gets the attributes that it names.
+        For "cuda" it is a function that gets device arrays, or a bare `@cuda.jit` kernel with its `launch`:
+        `(blocks, threads)`, or a function of the kernel's arguments that gives them.
         """
-        if device not in DEVICES:
-            known = ", ".join(map(repr, DEVICES))
+        if device not in DEVICES.values():
+            known = "'cpu', or 'cuda', whose kernel the simulator runs too"
             raise DeviceError(f"{self.name}: {device!r} is not a device ({known}); write @{self.name}.kernel('cpu')")
 
         def attach(function: Function) -> Function:
-            self.kernels[device] = Kernel.of(function, self.name, self.input_names, self.attributes)
+            called: Callable[..., Any] = function
+            if is_cuda_kernel(function) and device == "cuda":
+                called = BareKernel(function, launch, self.name, len(self.input_names), self.attributes)
+            elif is_cuda_kernel(function) or launch is not None:
+                raise DefinitionError(
+                    f"{self.name}: launch= and @cuda.jit go together; write @{self.name}.kernel('cuda', launch=...) "
+                    "above @cuda.jit, or launch the kernel yourself from a plain function"
+                )
+            self.kernels[device] = Kernel.of(called, self.name, self.input_names, self.attributes)
             self._changed()
             return function
 
@@ -247,9 +264,10 @@ class Operator(Displayed):
     def kernel_for(self, device: str) -> Kernel:
         if device == "cpu":
             return self.kernels.get(device, self.last_resort)
-        if device not in self.kernels:
-            raise DeviceError(f"{self.name} has no kernel for {device!r}; use device='cpu'")
-        return self.kernels[device]
+        require_device_name(device)
+        if DEVICES[device] not in self.kernels:
+            raise DeviceError(f"{self.name} has no kernel for {device!r}; run it with device='cpu'")
+        return self.kernels[DEVICES[device]]
 
     @functools.cached_property
     def _naming_errors(self) -> _NamingErrors:

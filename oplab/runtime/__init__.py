@@ -2,13 +2,14 @@
 
 from oplab.graph import Graph, doors
 from oplab.operators import dispatch
-from oplab.runtime import execution, tracing
+from oplab.runtime import devices, execution, tracing
+from oplab.runtime.devices import DeviceArray, to_device
 from oplab.runtime.execution import Step
 from oplab.runtime.timings import Timings
 from oplab.runtime.tracing import trace
 from oplab.runtime.workspace import Workspace
 
-__all__ = ["Step", "Timings", "Workspace", "trace"]
+__all__ = ["DeviceArray", "Step", "Timings", "Workspace", "to_device", "trace"]
 
 
 def _save_graph(graph: Graph, path: str) -> None:
@@ -17,5 +18,5 @@ def _save_graph(graph: Graph, path: str) -> None:
     save_graph(graph, path)
 
 
-dispatch.install(tracing.call)
+dispatch.install(tracing.call, devices.as_array)
 doors.run, doors.steps, doors.save = execution.call, execution.steps, _save_graph

@@ -11,39 +11,69 @@ from oplab.errors import DefinitionError
 from oplab.nesting import leaves, map_leaves
 from oplab.operators import Operator
 from oplab.operators.operands import as_operands
+from oplab.runtime import devices
 from oplab.types import TensorType
 
-__all__ = ["allocate", "as_operands", "call", "detached", "run"]
+__all__ = ["allocate", "as_operands", "call", "detached", "run", "run_anywhere"]
+
+Allocator = Callable[[Operator, TensorType, str], Any]
 
 
 def call(operator: Operator, inputs: tuple[Any, ...], attrs: dict[str, Any], device: str | None) -> Any:
-    return run(operator, as_operands(operator, inputs), attrs, device or "cpu")
+    return run_anywhere(operator, as_operands(operator, inputs), attrs, device)
 
 
-def allocate(operator: Operator, type_: TensorType) -> np.ndarray:
+def allocate(operator: Operator, type_: TensorType, device: str = "cpu") -> Any:
     if None in type_.shape:
         raise DefinitionError(f"{operator.name}: an output is {type_}; add @{operator.name}.sizing to give its size")
-    return np.empty(type_.shape, type_.dtype)  # type: ignore[type-var]
+    return devices.empty(type_, device)
 
 
 def run(
     operator: Operator,
     inputs: tuple[Any, ...],
     attrs: Mapping[str, Any],
-    device: str,
-    allocate: Callable[[Operator, TensorType], np.ndarray] = allocate,
+    device: str | None,
+    allocate: Allocator = allocate,
 ) -> Any:
-    kernel = operator.kernel_for(device)
+    """For inputs that are NumPy arrays."""
+    if device is not None and device != "cpu":
+        return run_anywhere(operator, inputs, attrs, device, allocate)
+    kernel = operator.kernel_for("cpu")
     types = operator.prepare(inputs, attrs) if kernel.writes or operator.has_shape_rule else None
     if not kernel.writes:
         return map_leaves(np.asarray, kernel(inputs, None, attrs))
-    return kernel(inputs, map_leaves(lambda type_: allocate(operator, type_), types), attrs)
+    return kernel(inputs, map_leaves(lambda type_: allocate(operator, type_, "cpu"), types), attrs)
 
 
-def detached(result: np.ndarray, inputs: Any) -> np.ndarray:
+def run_anywhere(
+    operator: Operator,
+    inputs: tuple[Any, ...],
+    attrs: Mapping[str, Any],
+    device: str | None,
+    allocate: Allocator = allocate,
+) -> Any:
+    """Runs on `device`, or else where the inputs are. Those that are elsewhere are copied, and the results stay."""
+    device = device or devices.common_device(inputs)
+    if device == "cpu":
+        return run(operator, map_leaves(np.asarray, inputs), attrs, device, allocate)
+    kernel = operator.kernel_for(device)
+    launch = devices.on(device, kernel.hook.bound(attrs))
+    if kernel.writes or operator.has_shape_rule:
+        types = operator.prepare(devices.for_validation(operator, inputs), attrs)
+    if not kernel.writes:
+        return launch(*inputs)
+    outputs = map_leaves(lambda type_: allocate(operator, type_, device), types)
+    launch(*inputs, *(outputs if isinstance(outputs, tuple) else (outputs,)))
+    return outputs
+
+
+def detached(result: Any, inputs: Any) -> Any:
     """`result`, copied if it is a view of an input, as a kernel that returns its result may well make it."""
+    if type(result) is devices.DeviceArray:
+        return result.copy() if any(devices.overlap(result, operand) for operand in leaves(inputs)) else result
     is_view = result.base is not None
     for operand in leaves(inputs):
-        if result is operand or (is_view and np.may_share_memory(result, operand)):
+        if result is operand or (is_view and type(operand) is np.ndarray and np.may_share_memory(result, operand)):
             return result.copy()
     return result

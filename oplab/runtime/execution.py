@@ -15,7 +15,8 @@ from oplab.graph.analysis import require_output_count, undefined_error
 from oplab.nesting import leaves, map_leaves, with_leaves
 from oplab.operators import registry
 from oplab.operators.operands import Symbol
-from oplab.runtime import tracing
+from oplab.runtime import devices, tracing
+from oplab.runtime.devices import DeviceArray
 from oplab.runtime.plan import OutputAllocator, Plan, fresh
 from oplab.types import TensorType, shapes_agree
 
@@ -35,7 +36,7 @@ class Step:
 def call(graph: Graph, arguments: Sequence[Any], by_name: Mapping[str, Any], device: str | None) -> Any:
     """`graph(...)`. On traced values, the nodes are called one by one, and so become part of the outer trace."""
     operands = bind(graph, arguments, by_name)
-    if not any(isinstance(operand, Symbol) for operand in operands):
+    if not any(isinstance(operand, Symbol) and type(operand) is not DeviceArray for operand in operands):
         return with_leaves(graph.outputs, run(graph, operands, device))
     computed: dict[Value, Any] = {}
     for _ in steps(graph, operands, {}, device, computed):
@@ -58,7 +59,7 @@ def bind(graph: Graph, arguments: Sequence[Any], by_name: Mapping[str, Any]) -> 
 def _as_input(value: Value, operand: Any) -> Any:
     if value.type and type(operand) in (bool, int, float):
         return np.asarray(operand, np.result_type(value.dtype, operand))
-    return operand if isinstance(operand, Symbol) else np.asarray(operand)
+    return operand if isinstance(operand, Symbol) else devices.as_array(operand)
 
 
 def require_input_types(graph: Graph, operands: Sequence[Any]) -> None:
@@ -80,12 +81,13 @@ def run(
     seconds: list[float] | None = None,
 ) -> list[np.ndarray]:
     """A plan leaves the cache while it runs, so that another thread makes its own and never shares buffers."""
-    key = (device, registry.revision, *[(array.dtype, array.shape) for array in arrays])
+    key = (device, registry.revision, *[(array.dtype, array.shape, array.device) for array in arrays])
     plans = graph._plans
     plan = plans.pop(key, None)
     if plan is None:
         require_input_types(graph, arrays)
-        plan = Plan(graph, [TensorType.of(array) for array in arrays], device or "cpu")
+        places = [devices.device_of(array) for array in arrays]
+        plan = Plan(graph, [TensorType.of(array) for array in arrays], places, device or devices.common_device(arrays))
         for oldest in list(plans)[: 1 - _PLANS_KEPT]:
             plans.pop(oldest, None)
     try:
@@ -100,6 +102,8 @@ def steps(
     """Fills `computed` as it goes. A broken graph runs up to the node at fault."""
     operands = bind(graph, arguments, by_name)
     require_input_types(graph, operands)
+    if device is None and (found := devices.common_device(operands)) != "cpu":
+        device = found
     computed.update(zip(graph.inputs, operands, strict=True))
     computed.update((value, value.data.copy()) for value in graph.values if value.data is not None)
     return _steps(graph, device, computed)
@@ -117,6 +121,7 @@ def _steps(graph: Graph, device: str | None, computed: dict[Value, Any]) -> Iter
             operands = map_leaves(read, inputs)
             start = time.perf_counter()
             results = leaves(tracing.call(operator, operands, attrs, node.device or device))
+            devices.synchronize(node.device or device)
             seconds = time.perf_counter() - start
             require_output_count(node, len(results))
         computed.update(zip(node.output_values, results, strict=True))

@@ -15,16 +15,17 @@ from oplab.errors import DefinitionError
 from oplab.graph import Graph, Node, Value
 from oplab.graph.analysis import output_types, require_output_count, undefined_error
 from oplab.nesting import leaves, map_leaves, with_leaves
-from oplab.runtime import eager
+from oplab.runtime import devices, eager
 from oplab.types import TensorType, shapes_agree
 
 Action = Callable[[], object]
-OutputAllocator = Callable[[int, TensorType], np.ndarray]
-"""Gives the array for the graph's output at a position."""
+Pool = defaultdict[tuple[TensorType, str], list[Any]]
+OutputAllocator = Callable[[int, TensorType, str], Any]
+"""Gives the array for the graph's output at a position, on a device."""
 
 
-def fresh(position: int, type_: TensorType) -> np.ndarray:
-    return np.empty(type_.shape, type_.dtype)  # type: ignore[type-var]
+def fresh(position: int, type_: TensorType, device: str) -> Any:
+    return devices.empty(type_, device)
 
 
 def is_exact(type_: TensorType | None) -> bool:
@@ -35,9 +36,10 @@ class Plan:
     """Every value has a slot. A constant or a pooled buffer stays in its slot; the others are filled by each run.
 
     No two live values share memory, and a node's outputs never overlap its inputs. A plan serves one run at a time.
+    A value stays on the device of the node that wrote it. An input or a constant that one device reads goes there once.
     """
 
-    def __init__(self, graph: Graph, input_types: Sequence[TensorType], device: str) -> None:
+    def __init__(self, graph: Graph, input_types: Sequence[TensorType], input_devices: Sequence[str], device: str) -> None:
         values = graph.values
         self.nodes = graph.order()
         self._slot = {value: slot for slot, value in enumerate(values)}
@@ -52,7 +54,12 @@ class Plan:
             self._outputs.append((self._slot[value], needs_copy))
         self._types = {value: value.type for value in values if value.data is not None}
         self._types.update(zip(graph.inputs, input_types, strict=True))
-        self._written_outputs: list[tuple[int, int, TensorType]] = []
+        self._written_outputs: list[tuple[int, int, TensorType, str]] = []
+        self._node_devices = [node.device or device for node in self.nodes]
+        self._devices = defaultdict(lambda: "cpu", zip(graph.inputs, input_devices, strict=True))
+        self._moved_inputs: list[tuple[int, str]] = []
+        if {*self._node_devices, *input_devices} - {"cpu"}:
+            self._place(values, device)
         self._actions = self._compile(device)
         self._transient = [slot for slot, array in enumerate(self._slots) if array is None]
 
@@ -64,9 +71,13 @@ class Plan:
         try:
             for slot, array in zip(self._inputs, arrays, strict=True):
                 slots[slot] = array
-            for slot, position, type_ in self._written_outputs:
-                slots[slot] = allocate(position, type_)
-            actions = self._actions if seconds is None else [_timed(action, seconds) for action in self._actions]
+            for slot, device in self._moved_inputs:
+                slots[slot] = devices.to_device(slots[slot], device)
+            for slot, position, type_, device in self._written_outputs:
+                slots[slot] = allocate(position, type_, device)
+            actions = self._actions
+            if seconds is not None:
+                actions = [_timed(*pair, seconds) for pair in zip(actions, self._node_devices, strict=True)]
             for index, action in enumerate(actions):  # noqa: B007  (the handler reads it)
                 action()
             index = None
@@ -78,6 +89,19 @@ class Plan:
         finally:
             for slot in self._transient:
                 slots[slot] = None
+
+    def _place(self, values: Sequence[Value], default: str) -> None:
+        for value in values:
+            readers = {node.device or default for node in value.consumers}
+            if value.producer:
+                self._devices[value] = value.producer.device or default
+            elif len(readers) == 1 and readers != {self._devices[value]}:
+                slot, device = self._slot[value], readers.pop()
+                self._devices[value] = device
+                if value.data is not None:
+                    self._slots[slot] = devices.to_device(value.data, device)
+                elif slot in self._inputs:
+                    self._moved_inputs.append((slot, device))
 
     def _compile(self, device: str) -> list[Action]:
         calls, last_read, last_seen = [], {}, {}
@@ -95,20 +119,25 @@ class Plan:
             last_seen.update(dict.fromkeys([*leaves(inputs), *outputs], node))
 
         actions = []
-        pool: defaultdict[TensorType, list[np.ndarray]] = defaultdict(list)
+        pool: Pool = defaultdict(list)
         for node, operator, kernel, inputs, attrs, types in calls:
             touched = [*node.input_values, *node.output_values]
             is_static = not operator.has_sizing and all(is_exact(self._types.get(value)) for value in touched)
+            place, function = node.device or device, kernel.hook.bound(attrs)
+            on_host = place == "cpu" and all(self._devices[value] == "cpu" for value in node.input_values)
+            if not is_static:
+                function = _general(eager.run if on_host else eager.run_anywhere, operator, attrs, place)
+            elif not on_host:
+                function = devices.on(place, function)
             if is_static and kernel.writes:
                 self._assign_buffers(node, pool)
                 outputs = with_leaves(types, node.output_values)
                 arguments = inputs + (outputs if isinstance(outputs, tuple) else (outputs,))
-                action = self._launch(kernel.hook.bound(attrs), arguments)
+                action = self._launch(function, arguments)
             else:
-                function = kernel.hook.bound(attrs) if is_static else _general(operator, attrs, node.device or device)
                 action = self._collect(node, function, inputs)
             if is_static and operator.reads_values_before_launch:
-                action = _both(self._launch(_validator(operator, attrs), inputs), action)
+                action = _both(self._launch(_validator(operator, attrs, on_host), inputs), action)
 
             spent = []
             for value in dict.fromkeys(touched):
@@ -116,20 +145,20 @@ class Plan:
                     buffer = self._slots[self._slot[value]]
                     # A reader of the shape alone may see a buffer that has gone to another value of the same type.
                     if buffer is not None and last_read[value] is node:
-                        pool[TensorType.of(buffer)].append(buffer)
+                        pool[TensorType.of(buffer), self._devices[value]].append(buffer)
                     elif buffer is None and last_seen[value] is node:
                         spent.append(self._slot[value])
             actions.append(_releasing(action, self._slots, spent) if spent else action)
         return actions
 
-    def _assign_buffers(self, node: Node, pool: defaultdict[TensorType, list[np.ndarray]]) -> None:
+    def _assign_buffers(self, node: Node, pool: Pool) -> None:
         for value in node.output_values:
-            slot, type_ = self._slot[value], self._types[value]
+            slot, type_, device = self._slot[value], self._types[value], self._devices[value]
             assert type_ is not None
             if value.is_output:
-                self._written_outputs.append((slot, self._position[value], type_))
+                self._written_outputs.append((slot, self._position[value], type_, device))
             else:
-                self._slots[slot] = pool[type_].pop() if pool[type_] else fresh(0, type_)
+                self._slots[slot] = pool[type_, device].pop() if pool[type_, device] else fresh(0, type_, device)
 
     def _gatherer(self, arguments: tuple[Any, ...]) -> Callable[[list[Any]], Sequence[Any]]:
         nested = map_leaves(self._slot.__getitem__, arguments)
@@ -154,7 +183,7 @@ class Plan:
             if len(results) != len(targets):
                 require_output_count(node, len(results))
             for (slot, type_), result in zip(targets, results, strict=False):
-                array = np.asarray(result)
+                array = devices.as_array(result)
                 if type_ and (array.dtype != type_.dtype or array.shape != type_.shape):
                     require_type(node, array, type_)
                 slots[slot] = eager.detached(array, operands)
@@ -167,12 +196,14 @@ def require_type(node: Node, array: np.ndarray, expected: TensorType) -> None:
         raise DefinitionError(f"{node.op} gave {TensorType.of(array)}, but its shape rule says {expected}; fix either")
 
 
-def _general(operator: Any, attrs: dict[str, Any], device: str) -> Callable[..., Any]:
-    return lambda *inputs: eager.run(operator, inputs, attrs, device)
+def _general(run: Callable[..., Any], operator: Any, attrs: dict[str, Any], device: str) -> Callable[..., Any]:
+    return lambda *inputs: run(operator, inputs, attrs, device)
 
 
-def _validator(operator: Any, attrs: dict[str, Any]) -> Callable[..., Any]:
-    return lambda *inputs: operator.prepare(inputs, attrs)
+def _validator(operator: Any, attrs: dict[str, Any], on_host: bool) -> Callable[..., Any]:
+    if on_host:
+        return lambda *inputs: operator.prepare(inputs, attrs)
+    return lambda *inputs: operator.prepare(devices.for_validation(operator, inputs), attrs)
 
 
 def _both(first: Action, second: Action) -> Action:
@@ -188,10 +219,11 @@ def _releasing(action: Action, slots: list[Any], spent: list[int]) -> Action:
     return releasing
 
 
-def _timed(action: Action, seconds: list[float]) -> Action:
+def _timed(action: Action, device: str, seconds: list[float]) -> Action:
     def timed() -> None:
         start = time.perf_counter()
         action()
+        devices.synchronize(device)
         seconds.append(time.perf_counter() - start)
 
     return timed

@@ -11,20 +11,18 @@ import numpy as np
 from oplab.errors import DefinitionError
 from oplab.graph import Value
 from oplab.operators import registry
-from oplab.operators.operands import Symbol
+from oplab.runtime.tensor import Tensor
 from oplab.types import Shape
 
 if TYPE_CHECKING:
     from oplab.runtime.tracing import Recorder
 
-_CATALOGUE_NAMES = {"absolute": "abs", "invert": "bitwise_not"}
 
 
-class Tracer(Symbol, np.lib.mixins.NDArrayOperatorsMixin):
-    """Records what is done to it. Python's operators and NumPy's ufuncs become the catalogue's of the same name."""
+class Tracer(Tensor):
+    """Records what is done to it."""
 
     __slots__ = ("recorder", "value")
-    __hash__ = object.__hash__
 
     def __init__(self, recorder: Recorder, value: Value) -> None:
         self.recorder = recorder
@@ -38,29 +36,6 @@ class Tracer(Symbol, np.lib.mixins.NDArrayOperatorsMixin):
     def shape(self) -> Shape:
         return self.value.shape
 
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int | None:
-        return self.value._known_type().size
-
-    def __len__(self) -> int:
-        if not self.shape or self.shape[0] is None:
-            raise TypeError(f"{self!r} has no length that is known before it runs")
-        return self.shape[0]
-
-    @property
-    def T(self) -> Tracer:
-        return registry.lookup("transpose")(self)
-
-    def astype(self, dtype: Any) -> Tracer:
-        return registry.lookup("cast")(self, dtype=np.dtype(dtype))
-
-    def reshape(self, *shape: Any) -> Tracer:
-        return registry.lookup("reshape")(self, tuple(shape[0]) if shape and np.iterable(shape[0]) else shape)
-
     def sum(self, axis: Any = None, *, keepdims: bool = False) -> Tracer:
         return registry.lookup("sum")(self, axis=axis, keepdims=keepdims)
 
@@ -72,15 +47,6 @@ class Tracer(Symbol, np.lib.mixins.NDArrayOperatorsMixin):
 
     def min(self, axis: Any = None, *, keepdims: bool = False) -> Tracer:
         return registry.lookup("min")(self, axis=axis, keepdims=keepdims)
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
-        # `x += y` arrives with out=(x,). A traced value never changes, so Python just rebinds the name.
-        if isinstance(options.get("out", [None])[0], Tracer) and options["out"][0] is operands[0]:
-            del options["out"]
-        operator = registry.find(_CATALOGUE_NAMES.get(ufunc.__name__, ufunc.__name__))
-        if operator is None or method != "__call__" or options:
-            self._refuse(f"numpy.{ufunc.__name__}" + (" writing into an array" if "out" in options else ""))
-        return operator(*operands)
 
     def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
         if function in (np.shape, np.ndim, np.size) and len(args) == 1 and not kwargs:

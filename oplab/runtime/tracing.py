@@ -15,6 +15,7 @@ from oplab.nesting import leaves, map_leaves
 from oplab.operators import Operator
 from oplab.operators.operands import Symbol, as_operands, require_plain_attributes
 from oplab.runtime import eager
+from oplab.runtime.devices import DeviceArray, as_array
 from oplab.runtime.tracer import Tracer
 from oplab.types import TensorType
 
@@ -27,10 +28,13 @@ def call(operator: Operator, inputs: tuple[Any, ...], attrs: dict[str, Any], dev
     symbols = [operand for operand in leaves(operands) if type(operand) is not np.ndarray]
     if not symbols:
         require_plain_attributes(operator, attrs)
-        return eager.run(operator, operands, attrs, device or "cpu")
+        return eager.run(operator, operands, attrs, device)
     recorders = [symbol.recorder for symbol in symbols if isinstance(symbol, Tracer)]
     if not recorders:
-        return symbols[0].graph._apply(operator, operands, attrs, device)
+        if values := [symbol for symbol in symbols if type(symbol) is not DeviceArray]:
+            return values[0].graph._apply(operator, operands, attrs, device)
+        require_plain_attributes(operator, attrs)
+        return eager.run_anywhere(operator, operands, attrs, device)
     recorder = max(recorders, key=lambda recorder: recorder.level)
     recorder.require_open()
     return recorder.apply(operator, operands, attrs, device)
@@ -130,7 +134,9 @@ def as_argument(argument: Any) -> Any:
         return list(argument)
     if argument is None or isinstance(argument, tensors):
         return argument
-    array = np.asarray(argument)
+    if isinstance(argument, list | tuple) and any(hasattr(each, "__cuda_array_interface__") for each in argument):
+        return list(map(as_array, argument))
+    array = as_array(argument)
     if array.dtype.hasobject or array.dtype.kind == "U":
         raise DefinitionError(f"{argument!r} is not a tensor; bind other arguments with a lambda or functools.partial")
     return array

@@ -16,7 +16,8 @@ from oplab.graph.names import suggest
 from oplab.nesting import leaves, map_leaves
 from oplab.operators import Operator, registry
 from oplab.operators.operands import as_operands, nest
-from oplab.runtime import eager, execution, timings
+from oplab.runtime import devices, eager, execution, timings
+from oplab.runtime.devices import DeviceArray
 from oplab.runtime.execution import Step
 from oplab.runtime.timings import Timings
 from oplab.types import BFLOAT16, TensorType
@@ -41,31 +42,36 @@ class Workspace(Displayed):
 
     def __init__(self, blobs: Mapping[str, Any] | None = None, *, parent: Workspace | None = None) -> None:
         self.parent = parent
-        self._blobs: dict[str, np.ndarray] = {}
-        self._buffers: dict[str, list[np.ndarray]] = {}
+        self._blobs: dict[str, Any] = {}
+        self._buffers: dict[str, list[Any]] = {}
         for name, array in (blobs or {}).items():
             self.feed(name, array)
 
     # Blobs
 
-    def feed(self, name: str, array: Any) -> None:
-        """Stores a copy of `array`."""
+    def feed(self, name: str, array: Any, *, device: str | None = None) -> None:
+        """Stores a copy of `array`, on `device` if one is named. An array on a GPU is shared, and never written."""
         _require_name(name)
+        if type(array) is not np.ndarray and (type(array) is DeviceArray or hasattr(array, "__cuda_array_interface__")):
+            self._blobs[name] = devices.to_device(array, device or devices.as_array(array).device)
+            return
         try:
             blob = np.array(array, order="C")
         except ValueError as error:
             raise InputError(f"blob {name!r} cannot be made into an array: {error}") from None
         if blob.dtype.kind not in "biufcS" and blob.dtype != BFLOAT16:
             raise DTypeError(f"blob {name!r} would have the dtype {blob.dtype}; feed booleans, numbers or byte strings")
-        self._blobs[name] = blob if blob.dtype.isnative else blob.astype(blob.dtype.newbyteorder("="))
+        blob = blob if blob.dtype.isnative else blob.astype(blob.dtype.newbyteorder("="))
+        self._blobs[name] = blob if device is None else devices.to_device(blob, device)
 
-    def fetch(self, name: str) -> np.ndarray:
-        """A copy of a blob."""
-        return self._find(name).copy()
+    def fetch(self, name: str, *, device: str = "cpu") -> Any:
+        """A copy of a blob: a NumPy array wherever the blob is, unless another device is named."""
+        blob = self._find(name)
+        return blob.copy() if blob.device == device else devices.to_device(blob, device)
 
     def view(self, name: str) -> np.ndarray:
-        """A blob itself, read-only. A later run may reuse its memory, so `fetch` what is to be kept."""
-        view = self._find(name).view()
+        """A blob itself if it is on the CPU, read-only. A later run may reuse its memory, so `fetch` what is to be kept."""
+        view = np.asarray(self._find(name)).view()
         view.setflags(write=False)
         return view
 
@@ -84,6 +90,11 @@ class Workspace(Displayed):
         """The type of every blob that can be fetched, a parent's included."""
         return {name: TensorType.of(self._find(name)) for name in self}
 
+    @property
+    def devices(self) -> dict[str, str]:
+        """Where each blob is: where it was fed, or where the operator that wrote it ran."""
+        return {name: self._find(name).device for name in self}
+
     def __iter__(self) -> Iterator[str]:
         return iter({name: None for scope in reversed(list(self._scopes())) for name in scope._blobs})
 
@@ -96,7 +107,7 @@ class Workspace(Displayed):
             yield scope
             scope = scope.parent
 
-    def _find(self, name: str) -> np.ndarray:
+    def _find(self, name: str) -> Any:
         _require_name(name)
         if name in self._blobs:
             return self._blobs[name]
@@ -127,7 +138,7 @@ class Workspace(Displayed):
         """Writes every blob that can be fetched, for `Workspace.load` or `oplab.load`."""
         from oplab.formats.workspaces import save_blobs
 
-        save_blobs({name: self._find(name) for name in self}, path)
+        save_blobs({name: self.view(name) for name in self}, path)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Workspace:
@@ -157,7 +168,7 @@ class Workspace(Displayed):
                 raise InputError(f"a graph has no attributes, got {min(attrs)!r}; feed it as a blob")
             names = _output_names(_blob_names(target.output_names, outputs, "outputs"))
             arrays = self._graph_inputs(target, inputs)
-            results = execution.run(target, arrays, device, lambda at, type_: self._spare(names[at], type_))
+            results = execution.run(target, arrays, device, lambda at, *needs: self._spare(names[at], *needs))
         else:
             names = _output_names(_listed(outputs))
             results = self._run_operator(target, _listed(inputs), names, attrs, device)
@@ -187,11 +198,15 @@ class Workspace(Displayed):
         arrays, attrs = operator.bind(map_leaves(self._find, nest(operator, inputs)), attrs)
         remaining = iter(names)
 
-        def allocate(operator: Operator, type_: TensorType) -> np.ndarray:
-            return eager.allocate(operator, type_) if None in type_.shape else self._spare(next(remaining, None), type_)
+        def allocate(operator: Operator, type_: TensorType, device: str) -> Any:
+            if None in type_.shape:
+                return eager.allocate(operator, type_)
+            return self._spare(next(remaining, None), type_, device)
+
+        run = eager.run_anywhere if DeviceArray in map(type, leaves(arrays)) else eager.run
 
         try:
-            results = leaves(eager.run(operator, as_operands(operator, arrays), attrs, device or "cpu", allocate))
+            results = leaves(run(operator, as_operands(operator, arrays), attrs, device, allocate))
         except Exception as error:
             error.add_note(f"while running {operator.name} on the blobs {inputs}")
             raise
@@ -199,13 +214,13 @@ class Workspace(Displayed):
             raise InputError(f"{operator.name} gives {len(results)} output(s), which cannot be named {names}")
         return [eager.detached(result, arrays) for result in results]
 
-    def _spare(self, name: str | None, type_: TensorType) -> np.ndarray:
+    def _spare(self, name: str | None, type_: TensorType, device: str) -> Any:
         """An array to write a blob's next value into. Each name has up to two, which take turns at being the blob."""
         blob, buffers = self._blobs.get(name or ""), self._buffers.get(name or "", ())
         for buffer in buffers:
-            if buffer is not blob and buffer.shape == type_.shape and buffer.dtype == type_.dtype:
+            if buffer is not blob and buffer.shape == type_.shape and buffer.dtype == type_.dtype and buffer.device == device:
                 return buffer
-        spare = np.empty(type_.shape, type_.dtype)  # type: ignore[type-var]
+        spare = devices.empty(type_, device)
         if name is not None:
             self._buffers[name] = [spare, *(buffer for buffer in buffers if buffer is blob)]
         return spare

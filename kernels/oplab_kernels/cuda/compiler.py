@@ -1,0 +1,48 @@
+"""Compiles a kernel for a GPU that is not there."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from types import SimpleNamespace
+from typing import Any
+from unittest import mock
+
+import numba
+from numba import cuda
+
+ARCHITECTURE = (9, 0)
+
+
+@functools.cache
+def is_available() -> bool:
+    """It takes numba-cuda, and NVIDIA's compiler libraries, which `numba-cuda[cu12]` and `[cu13]` bring."""
+    if numba.config.ENABLE_CUDASIM or getattr(cuda, "implementation", "") != "NVIDIA":
+        return False
+    try:
+        ptx(cuda.jit(lambda: None), ())
+    except Exception:  # Each missing library has an error of its own.
+        return False
+    return True
+
+
+def types_of(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The signature of a launch on device arrays that are like these NumPy arrays."""
+    from numba.cuda.typing.typeof import typeof
+
+    return tuple(map(typeof, arguments))
+
+
+def ptx(kernel: Any, signature: tuple[Any, ...]) -> str:
+    # Told the kernel's architecture, Numba still asks the driver for that of each device function.
+    absent = SimpleNamespace(compute_capability=ARCHITECTURE)
+    pretence = mock.patch("numba.cuda.dispatcher.get_current_device", lambda: absent)
+    with contextlib.nullcontext() if cuda.driver.driver.is_available else pretence:
+        return cuda.compile_ptx(kernel.py_func, signature, cc=ARCHITECTURE)[0]
+
+
+def cubin(kernel: Any, signature: tuple[Any, ...]) -> bytes:
+    from cuda.core import Program, ProgramOptions
+
+    options = ProgramOptions(arch="sm_{}{}".format(*ARCHITECTURE))
+    return bytes(Program(ptx(kernel, signature), "ptx", options).compile("cubin").code)

@@ -1,0 +1,183 @@
+"""Turns host code's calls of `numba.cuda`, launches included, to the simulator."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import math
+import threading
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from numbers import Integral
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numba import cuda
+
+from oplab_kernels.cuda.simulator.arrays import SimulatedArray, require_contiguous
+from oplab_kernels.cuda.simulator.intrinsics import Intrinsics
+from oplab_kernels.cuda.simulator.memory import Array, History, garbage
+from oplab_kernels.cuda.simulator.scheduler import WARP, Dim3, Launch
+from oplab_kernels.cuda.simulator.simulation import Simulation, Unsupported
+from oplab_kernels.cuda.simulator.translation import Translator
+
+_MOST_THREADS, _LARGEST_BLOCK, _LARGEST_GRID = 1024, Dim3(1024, 1024, 64), Dim3(2**31 - 1, 65535, 65535)
+class _Device(SimpleNamespace):
+    pass
+
+
+_DEVICE = _Device(
+    name=b"simulator",
+    compute_capability=(9, 0),
+    MULTIPROCESSOR_COUNT=1,
+    WARP_SIZE=WARP,
+    MAX_THREADS_PER_BLOCK=_MOST_THREADS,
+    MAX_SHARED_MEMORY_PER_BLOCK=48 * 1024,
+)
+_current: ContextVar[Simulation | None] = ContextVar("simulation", default=None)
+_lock = threading.RLock()
+
+
+@contextlib.contextmanager
+def simulating(simulation: Simulation | None = None) -> Iterator[Simulation]:
+    """Within the block, this thread's kernels and device arrays are simulated. Other threads still reach the GPU.
+
+    Without a `simulation`, one that is under way goes on.
+    """
+    outer = _current.get()
+    simulation = simulation or outer or Simulation()
+    with _lock, contextlib.ExitStack() as restore:
+        for owner, name, original, stand_in in _replacements() if outer is None else ():
+            setattr(owner, name, stand_in)
+            restore.callback(setattr, owner, name, original)
+        restore.callback(_current.reset, _current.set(simulation))
+        yield simulation
+
+
+def _dim3(what: str, sizes: Any, largest: Dim3) -> Dim3:
+    entries = tuple(sizes) if isinstance(sizes, tuple | list) else (sizes,)
+    if not 1 <= len(entries) <= 3 or not all(isinstance(entry, Integral) for entry in entries):
+        raise TypeError(f"the {what} must be one to three whole numbers, got {sizes!r}")
+    if 0 in entries:
+        raise Unsupported(f"it launches an empty {what}, which a GPU refuses; return early if there is nothing to do")
+    if not all(1 <= entry <= limit for entry, limit in zip(entries, largest, strict=False)):
+        raise ValueError(f"a GPU cannot launch a {what} of {sizes!r}; each size must be from 1 to {tuple(largest)}")
+    return Dim3(*map(int, entries))
+
+
+def _launch(kernel: Any, configuration: tuple[Any, ...], *arguments: Any) -> None:
+    simulation = _current.get()
+    assert simulation
+    grid, block = _dim3("grid", configuration[0], _LARGEST_GRID), _dim3("block", configuration[1], _LARGEST_BLOCK)
+    if math.prod(block) > _MOST_THREADS:
+        raise ValueError(f"a GPU cannot launch a block of {tuple(block)}; use at most {_MOST_THREADS} threads")
+    launch = Launch(simulation, grid, block, configuration[3] if len(configuration) > 3 else 0)
+    names = inspect.signature(kernel.py_func).bind(*arguments).arguments
+    arguments = tuple(map(_as_passed, arguments))
+    if simulation.before_launch:
+        simulation.before_launch(kernel, arguments)
+    history = History()
+
+    def seen_by_kernel(name: str, value: Any) -> Any:
+        if isinstance(value, tuple):
+            entries = [seen_by_kernel(f"{name}[{at}]", entry) for at, entry in enumerate(value)]
+            return getattr(value, "_make", tuple)(entries)
+        if isinstance(value, np.ndarray):
+            if value.dtype.names:
+                raise Unsupported(f"{name} is an array of records, which the simulator does not follow")
+            return Array(value, launch, history, name)
+        return np.float64(value) if type(value) is float else value
+
+    translator = Translator(Intrinsics(launch))
+    body = functools.partial(translator.translate(kernel), *map(seen_by_kernel, names, arguments))
+    try:
+        with np.errstate(all="ignore"):
+            launch.run(body, is_cooperative="this_grid" in translator.names)
+    except (ArithmeticError, AttributeError, NotImplementedError, TypeError, ValueError) as error:
+        # A compiled kernel raises none of these, so what it would have done instead is not known.
+        raise Unsupported(f"{kernel.py_func.__name__} raised {type(error).__name__} as Python: {error}") from error
+
+
+def _as_passed(argument: Any) -> Any:
+    if type(argument) is tuple:
+        return tuple(map(_as_passed, argument))
+    if isinstance(argument, np.ndarray):
+        return require_contiguous(argument)
+    return argument.values if isinstance(argument, SimulatedArray) else argument
+
+
+def _forall(kernel: Any, ntasks: int, tpb: int = 0, stream: Any = 0, sharedmem: int = 0) -> Callable[..., None]:
+    threads = tpb or 128
+    launch = functools.partial(_launch, kernel, (-(-ntasks // threads), threads, stream, sharedmem))
+    return launch if ntasks else lambda *arguments: None
+
+
+def _device_array(shape: Any, dtype: Any = np.float64, strides: Any = None, order: Any = "C", stream: Any = 0) -> Any:
+    simulation = _current.get()
+    assert simulation
+    return SimulatedArray(np.asarray(garbage(shape, np.dtype(dtype), simulation.schedule), order=order))
+
+
+def _device_array_like(ary: Any, stream: Any = 0) -> Any:
+    flags = np.asarray(getattr(ary, "values", ary)).flags
+    return _device_array(ary.shape, ary.dtype, order="F" if flags.f_contiguous and not flags.c_contiguous else "C")
+
+
+def _to_device(obj: Any, stream: Any = 0, copy: bool = True, to: Any = None) -> Any:
+    if to is None and isinstance(obj, SimulatedArray):
+        return obj
+    target = _device_array_like(np.asarray(obj)) if to is None else to
+    if copy:
+        target.copy_to_device(np.asarray(obj))
+    return target
+
+
+class _Stream:
+    """A stream or an event. Everything has finished by the time that its call returns."""
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        pass
+
+    synchronize = record = wait = __init__
+
+    def auto_synchronize(self) -> Any:
+        return contextlib.nullcontext(self)
+
+
+_HOST_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "to_device": _to_device,
+    "as_cuda_array": lambda obj, sync=True: _to_device(obj),
+    "is_cuda_array": lambda obj: isinstance(obj, SimulatedArray),
+    "device_array": _device_array,
+    "device_array_like": _device_array_like,
+    "get_current_device": lambda: _DEVICE,
+    "is_available": lambda: True,
+    "synchronize": lambda: None,
+    **dict.fromkeys(("pinned", "defer_cleanup"), lambda *arrays: contextlib.nullcontext()),
+    **dict.fromkeys(("stream", "default_stream", "event"), _Stream),
+    **dict.fromkeys(
+        ("pinned_array", "mapped_array", "managed_array"), lambda *how, **more: _device_array(*how, **more).values
+    ),
+}
+_KERNEL_METHODS: dict[str, Callable[..., Any]] = {
+    "__getitem__": lambda kernel, configuration: functools.partial(_launch, kernel, configuration),
+    "forall": _forall,
+    "specialize": lambda kernel, *arguments: kernel,
+}
+
+
+@functools.cache
+def _replacements() -> list[tuple[Any, str, Any, Any]]:
+    """Replacing them in Numba itself also catches a kernel that is kept in a table, or made during the call."""
+
+    def either(original: Callable[..., Any], simulated: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *arguments, **keywords: (simulated if _current.get() else original)(*arguments, **keywords)
+
+    return [
+        (owner, name, getattr(owner, name), either(getattr(owner, name), simulated))
+        for owner, table in ((cuda, _HOST_FUNCTIONS), (type(cuda.jit(lambda: None)), _KERNEL_METHODS))
+        for name, simulated in table.items()
+        if hasattr(owner, name)
+    ]

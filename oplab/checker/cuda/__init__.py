@@ -1,0 +1,1 @@
+"""CUDA kernels as subjects of a check."""

@@ -1,0 +1,196 @@
+"""Devices: which there are, the arrays on them, and how a kernel is called there."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib.util
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+from oplab_kernels import cuda
+
+from oplab.errors import DeviceError, InputError
+from oplab.nesting import leaves, map_leaves
+from oplab.operators.operator import require_device_name
+from oplab.runtime.tensor import Tensor
+from oplab.types import BFLOAT16, TensorType, kind_of
+
+_INSTALL = "pip install 'oplab[cuda]'"
+_DEFAULT_STREAM = 1
+"""The legacy default stream, as `__cuda_array_interface__` numbers it. All kernels run on it."""
+
+
+@functools.cache
+def problem_with(device: str) -> str | None:
+    """Why a device cannot be used here, or `None` if it can."""
+    require_device_name(device)
+    if device == "cpu":
+        return None
+    for module in ("numba_cuda", "greenlet") if device == "cuda-sim" else ("numba_cuda",):
+        if not importlib.util.find_spec(module):
+            return f"{module.replace('_', '-')} is not installed; {_INSTALL}"
+    return _problem_with_gpu() if device == "cuda" else None
+
+
+def _problem_with_gpu() -> str | None:
+    from cuda import pathfinder  # Numba takes a second to import, and to say the same.
+
+    try:
+        pathfinder.load_nvidia_dynamic_lib("cuda")
+    except pathfinder.DynamicLibNotFoundError:
+        return "no GPU was found (NVIDIA's driver is not installed)"
+    import numba.cuda
+
+    if numba.config.ENABLE_CUDASIM:
+        return "NUMBA_ENABLE_CUDASIM is set, which hides any GPU"
+    if numba.cuda.is_available():
+        return None
+    if error := numba.cuda.cuda_error():
+        return f"no GPU was found ({str(error).strip().splitlines()[0].rstrip('.:')})"
+    return "NVIDIA's compiler libraries were not found; pip install 'numba-cuda[cu13]', or [cu12] for an older driver"
+
+
+def using(device: str) -> contextlib.AbstractContextManager[Any]:
+    """Within the block, `numba.cuda` means this device."""
+    if problem := problem_with(device):
+        hint = "; device='cuda-sim' runs the same kernels on the simulator" if device == "cuda" else ""
+        raise DeviceError(f"the device {device!r} is not available: {problem}{hint}")
+    return cuda.simulator.simulating() if device == "cuda-sim" else contextlib.nullcontext()
+
+
+class DeviceArray(Tensor):
+    """A C-contiguous array on `"cuda"` or `"cuda-sim"`. Operators run where it is, and `np.asarray` fetches it."""
+
+    __slots__ = ("device", "dtype", "native", "shape")
+    shape: tuple[int, ...]
+
+    def __init__(self, native: Any, device: str) -> None:
+        self.native, self.device = native, device
+        self.dtype, self.shape = native.dtype, native.shape
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if copy is False:
+            raise ValueError(f"{self!r} cannot reach the host without a copy")
+        return np.asarray(cuda.arrays.download(self.native), dtype)
+
+    def __bool__(self) -> bool:
+        return bool(np.asarray(self))
+
+    def __float__(self) -> float:
+        return float(np.asarray(self))
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if self.device != "cuda":
+            raise AttributeError("a simulated array has no memory on a GPU")
+        return {**self.native.__cuda_array_interface__, "stream": _DEFAULT_STREAM}
+
+    def copy(self) -> DeviceArray:
+        copy = empty(TensorType.of(self), self.device)
+        on(self.device, cuda.movement.copy)(self, copy)
+        return copy
+
+    def _refuse(self, action: str) -> NoReturn:
+        raise DeviceError(f"{action} cannot run on {self!r}; use oplab.ops, or fetch the array with np.asarray")
+
+    def __repr__(self) -> str:
+        return f"<{TensorType.of(self)} on {self.device}>"
+
+
+def device_of(array: Any) -> str:
+    return array.device if type(array) is DeviceArray else "cpu"
+
+
+def common_device(arrays: Any) -> str:
+    """Where to run on these if the caller has not said: with those that are on a device."""
+    found = {array.device for array in leaves(arrays) if type(array) is DeviceArray}
+    if len(found) > 1:
+        raise DeviceError(f"the operands are on {' and '.join(sorted(found))}; say where to run, with device=")
+    return found.pop() if found else "cpu"
+
+
+def overlap(first: Any, second: Any) -> bool:
+    if device_of(first) != device_of(second):
+        return False
+    start, other_start = (cuda.arrays.address_of(array.native) for array in (first, second))
+    return bool(-second.native.nbytes < other_start - start < first.native.nbytes)
+
+
+def _require_numbers(dtype: np.dtype, device: str) -> None:
+    if kind_of(dtype) not in ("float", "integer", "boolean") or not dtype.isnative:
+        raise DeviceError(f"{device!r} holds floats, integers and booleans, not {dtype}; use device='cpu'")
+
+
+def empty(type_: TensorType, device: str) -> Any:
+    if device == "cpu":
+        return np.empty(type_.shape, type_.dtype)  # type: ignore[type-var]
+    with using(device):
+        _require_numbers(type_.dtype, device)
+        return DeviceArray(cuda.arrays.empty(type_.shape, type_.dtype), device)
+
+
+def to_device(array: Any, device: str) -> Any:
+    """`array` on a device: itself if it is there, and otherwise a copy. On `"cpu"`, that is a NumPy array."""
+    array = as_array(array)
+    if device_of(array) == device:
+        return array
+    if device == "cpu":
+        return np.asarray(array)
+    with using(device):
+        _require_numbers(array.dtype, device)
+        return DeviceArray(cuda.arrays.upload(np.asarray(array)), device)
+
+
+def as_array(value: Any) -> Any:
+    """A NumPy array or a `DeviceArray`. Another library's GPU array is shared, unless it has to be made contiguous."""
+    if type(value) in (np.ndarray, DeviceArray):
+        return value
+    interface = getattr(value, "__cuda_array_interface__", None)
+    if interface is None:
+        return np.asarray(value)
+    dtype = np.dtype(interface["typestr"])
+    dtype = BFLOAT16 if dtype == "V2" else dtype  # The protocol has no name for it; this is what its users write.
+    if interface.get("mask") is not None or any(stride % dtype.itemsize for stride in interface.get("strides") or ()):
+        raise InputError("a GPU array with a mask, or with strides between elements, cannot be used; copy it first")
+    with using("cuda"):
+        _require_numbers(dtype, "cuda")
+        return DeviceArray(cuda.foreign.adopt(interface, value, dtype), "cuda")
+
+
+def on(device: str, kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """`kernel` as a function of arrays that may be anywhere. It gets the device's own arrays."""
+    if device == "cpu":
+        return lambda *arguments: kernel(*map_leaves(np.asarray, arguments))
+
+    def wrapped(result: Any) -> Any:
+        return DeviceArray(cuda.foreign.contiguous(result), device) if hasattr(result, "copy_to_host") else result
+
+    def call(*arguments: Any) -> Any:
+        with using(device):
+            returned = kernel(*map_leaves(lambda array: to_device(array, device).native, arguments))
+            return map_leaves(lambda result: to_device(wrapped(result), device), returned)
+
+    return call
+
+
+def for_validation(operator: Any, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The inputs as a validator can read them. Those of the catalogue read only the integers after the first input."""
+    if not operator.reads_values_before_launch:
+        return inputs
+    if not operator.built_in:
+        return map_leaves(np.asarray, inputs)
+
+    def fetched(array: Any) -> Any:
+        return np.asarray(array) if array.dtype.kind in "iu" else array
+
+    return (inputs[0], *map_leaves(fetched, inputs[1:]))
+
+
+def synchronize(device: str | None) -> None:
+    """Waits for the device's kernels, which run behind the host."""
+    if device == "cuda":
+        import numba.cuda
+
+        numba.cuda.synchronize()
