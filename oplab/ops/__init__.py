@@ -34,4 +34,7 @@ from oplab.ops.stacking import *
 from oplab.ops.transformer import *
 from oplab.ops.unit_vectors import *
 
+# isort: split
+from oplab.ops.cuda import *  # Last, as it adds kernels to the operators above.
+
 __all__ = sorted(name for name, value in globals().items() if isinstance(value, _Operator))

@@ -17,37 +17,6 @@ __all__: list[str] = []
 Array = Any
 Launcher = Callable[..., Any]
 
-_UFUNCS = """abs add bitwise_and bitwise_not bitwise_or bitwise_xor cbrt ceil cos divide equal exp expm1 floor greater
-    greater_equal isfinite isnan less less_equal log log1p logical_and logical_not logical_or logical_xor maximum minimum
-    multiply negative not_equal power reciprocal round sign sin sqrt square subtract tanh"""
-_SCALARS = """elu elu_backward erf gelu gelu_backward hard_sigmoid hard_sigmoid_backward leaky_relu leaky_relu_backward
-    mish mish_backward prelu relu relu_backward rsqrt selu selu_backward sigmoid sigmoid_backward silu silu_backward
-    softplus softplus_backward softsign softsign_backward tanh_backward threshold where"""
-
-
-def _elementwise(name: str, apply: Callable[[Array, tuple[Array, ...], dict[str, Any]], None]) -> Launcher:
-    by_arity: list[Launcher] = [
-        lambda x, out, **attrs: apply(out, (x,), attrs),
-        lambda x, y, out, **attrs: apply(out, (x, y), attrs),
-        lambda x, y, z, out, **attrs: apply(out, (x, y, z), attrs),
-    ]
-    return by_arity[len(registry.lookup(name).input_names) - 1]
-
-
-def _ufunc(name: str) -> Launcher:
-    ufunc = np.rint if name == "round" else getattr(np, name)
-    return _elementwise(name, lambda out, operands, attrs: cuda.elementwise.apply_ufunc(ufunc, out, *operands))
-
-
-def _scalar(name: str) -> Launcher:
-    stem = name.removesuffix("_backward")
-
-    def apply(out: Array, operands: tuple[Array, ...], attrs: dict[str, Any]) -> None:
-        variant = "_".join([stem, *[value for value in attrs.values() if isinstance(value, str)]]) + name[len(stem) :]
-        cuda.elementwise.apply(variant, out, operands, [value for value in attrs.values() if not isinstance(value, str)])
-
-    return _elementwise(name, apply)
-
 
 def _fold(name: str) -> Launcher:
     return lambda x, out, axis: cuda.reductions.fold(name, x, out, axes_of(axis, x.ndim))
@@ -102,9 +71,7 @@ def _pack_segments(x: Array, lengths: Array, out: Array, fill_value: float) -> N
 
 
 _KERNELS: dict[str, Launcher] = {
-    # Elementwise
-    **{name: _ufunc(name) for name in _UFUNCS.split()},
-    **{name: _scalar(name) for name in _SCALARS.split()},
+    # Elementwise, where the template does not fit
     "cast": lambda x, out: cuda.elementwise.cast(x, out),
     "clip": lambda x, out, min, max: cuda.elementwise.apply("clip", out, [x], arithmetic._bounds(x.dtype, min, max)),
     "dropout": _dropout,

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from types import ModuleType
 from typing import Any
 
 import numpy as np
-from oplab_kernels import cpu
+from oplab_kernels import cpu, cuda
 
 from oplab import inputs as described
 from oplab import ops
@@ -35,15 +36,16 @@ def elementwise(
 ) -> Callable[[Callable[..., Any]], Operator]:
     """Makes an operator that broadcasts its inputs and treats each element alone.
 
-    The kernel is `ufunc`, or else the function of the operator's name in `oplab_kernels.scalars`, where a string
-    attribute picks a variant (`gelu_tanh`). `gradient(grad, output, *inputs, **attrs)` gives the gradient, or one for
-    each input, in the output's shape.
+    Its CPU and CUDA kernels apply `ufunc`, or else the function of the operator's name in `oplab_kernels.scalars`,
+    where a string attribute picks a variant (`gelu_tanh`). `gradient(grad, output, *inputs, **attrs)` gives the
+    gradient, or one for each input, in the output's shape.
     """
 
     def define(definition: Callable[..., Any]) -> Operator:
         operator = op(*inputs, attrs=attrs, name=name)(definition)
         operator.shape(_shape_rule(operator, ufunc))
-        operator.kernel("cpu")(_ufunc_kernel(ufunc) if ufunc else _scalar_kernel(operator))
+        for device, kernels in {"cpu": cpu, "cuda": cuda}.items():
+            operator.kernel(device)(_ufunc_kernel(kernels, ufunc) if ufunc else _scalar_kernel(kernels, operator))
         if gradient:
             operator.gradient(_gradient_rule(gradient))
         return operator
@@ -77,24 +79,26 @@ def _shape_rule(operator: Operator, ufunc: np.ufunc | None) -> Callable[..., Ten
     return rule
 
 
-def _ufunc_kernel(ufunc: np.ufunc) -> Callable[..., None]:
+def _ufunc_kernel(kernels: ModuleType, ufunc: np.ufunc) -> Callable[..., None]:
     def unary(x: Array, out: Array) -> None:
-        cpu.elementwise.apply_ufunc(ufunc, out, x)
+        kernels.elementwise.apply_ufunc(ufunc, out, x)
 
     def binary(x: Array, y: Array, out: Array) -> None:
-        cpu.elementwise.apply_ufunc(ufunc, out, x, y)
+        kernels.elementwise.apply_ufunc(ufunc, out, x, y)
 
     return unary if ufunc.nin == 1 else binary
 
 
-def _scalar_kernel(operator: Operator) -> Callable[..., None]:
+def _scalar_kernel(kernels: ModuleType, operator: Operator) -> Callable[..., None]:
     name = operator.name
     stem = name.removesuffix("_backward")
     suffix = name.removeprefix(stem)
 
     def launch(out: Array, operands: tuple[Array, ...], attrs: dict[str, Any]) -> None:
         variant = "_".join([stem, *[value for value in attrs.values() if isinstance(value, str)]]) + suffix
-        cpu.elementwise.apply(variant, out, operands, [value for value in attrs.values() if not isinstance(value, str)])
+        kernels.elementwise.apply(
+            variant, out, operands, [value for value in attrs.values() if not isinstance(value, str)]
+        )
 
     def plain(x: Array, out: Array) -> None:
         cpu.elementwise.apply_to_one(name, x, out)
@@ -108,7 +112,11 @@ def _scalar_kernel(operator: Operator) -> Callable[..., None]:
     def ternary(x: Array, y: Array, z: Array, out: Array, **attrs: Any) -> None:
         launch(out, (x, y, z), attrs)
 
-    by_arity: list[Callable[..., None]] = [unary if operator.attributes else plain, binary, ternary]
+    by_arity: list[Callable[..., None]] = [
+        plain if kernels is cpu and not operator.attributes else unary,
+        binary,
+        ternary,
+    ]
     return by_arity[len(operator.input_names) - 1]
 
 

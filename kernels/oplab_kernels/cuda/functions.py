@@ -17,7 +17,7 @@ from oplab_kernels import scalars
 from oplab_kernels.cuda.launch import device_function
 from oplab_kernels.scalars import ONE, Real
 
-_FROM_MATH = "ceil cos exp expm1 floor isfinite isnan log log1p sin sqrt tanh"
+_FROM_MATH = "ceil cos erf erfc exp expm1 floor isfinite isnan log log1p sin sqrt tanh"
 _FROM_OPERATOR = {
     **{"add": "add", "subtract": "sub", "multiply": "mul", "divide": "truediv"},
     **{"equal": "eq", "not_equal": "ne", "less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge"},

@@ -37,8 +37,7 @@ def launch(kernel: Any, grid: tuple[int, ...], block: tuple[int, ...], *argument
             configured = kernel[grid, block]
     else:
         configured = kernel[grid, block]
-    # An empty device array has no address to pass.
-    configured(*[cuda.device_array(1, each.dtype) if getattr(each, "size", 1) == 0 else each for each in arguments])
+    configured(*arguments)
 
 
 def over_rows(kernel: Any, rows: int, width: int, *arguments: Any) -> None:
