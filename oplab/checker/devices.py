@@ -116,7 +116,7 @@ def _with_kernel(subject: Subject, device: str, takes: Any, is_users: bool) -> S
 
 
 _NOT_COMPILED = "compiling for a GPU: it takes numba-cuda[cu13] or [cu12], without NUMBA_ENABLE_CUDASIM"
-_NOT_WATCHED = "indices out of bounds and the order of threads: only device='cuda-sim' watches them"
+_NOT_WATCHED = "indices out of bounds, other launch shapes and the order of threads: only device='cuda-sim' watches them"
 
 
 def _hook(hook: Hook, subject: Subject, takes: Any, is_users: bool, is_forward: bool = False) -> Hook:
@@ -127,4 +127,5 @@ def _hook(hook: Hook, subject: Subject, takes: Any, is_users: bool, is_forward: 
 
     outputs_from = len(subject.argument_names) if is_forward and subject.kernel.writes else None
     compiles = is_users and cuda.compiler.is_available()
-    return replace(hook, function=Simulated(call, outputs_from, subject.mutates, compiles))
+    reference, mutates = (subject.reference, subject.mutates) if is_forward else (None, frozenset[int]())
+    return replace(hook, function=Simulated(call, outputs_from, mutates, compiles, reference))

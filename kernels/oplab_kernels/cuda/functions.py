@@ -17,9 +17,9 @@ from oplab_kernels import scalars
 from oplab_kernels.cuda.launch import device_function
 from oplab_kernels.scalars import ONE, Real
 
-_FROM_MATH = "ceil cos erf erfc exp expm1 floor isfinite isnan log log1p sin sqrt tanh"
+_FROM_MATH = "ceil cos cosh erf erfc exp expm1 floor isfinite isnan log log1p sin sinh sqrt tan tanh"
 _FROM_OPERATOR = {
-    **{"add": "add", "subtract": "sub", "multiply": "mul", "divide": "truediv"},
+    **{"add": "add", "subtract": "sub", "multiply": "mul", "divide": "truediv", "floor_divide": "floordiv"},
     **{"equal": "eq", "not_equal": "ne", "less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge"},
     **{"bitwise_and": "and_", "bitwise_or": "or_", "bitwise_xor": "xor"},
 }
@@ -46,6 +46,7 @@ def _to_bfloat16(bits: int) -> int:
 
 _OWN: dict[str, Callable[..., Any]] = {
     **{name: _unary(getattr(math, name)) for name in _FROM_MATH.split()},
+    **{f"arc{name}": _unary(getattr(math, f"a{name}")) for name in ("cos", "sin", "tan")},
     **{name: _binary(getattr(operator, symbol)) for name, symbol in _FROM_OPERATOR.items()},
     "absolute": lambda x: abs(x),
     "cbrt": lambda x: cuda.cbrt(x),

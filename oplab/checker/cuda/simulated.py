@@ -10,8 +10,9 @@ import contextlib
 import functools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+from unittest import mock
 
 import numpy as np
 from numba.cuda.cudadrv.error import CudaSupportError
@@ -25,6 +26,7 @@ from oplab.checker.judge.rounding import distance
 from oplab.checker.run.runner import output_labels, raised
 from oplab.nesting import leaves, map_leaves
 from oplab.operators import SparseGradient
+from oplab.operators.kernel import Hook
 from oplab.operators.launching import Launch
 from oplab.types import is_float
 
@@ -41,6 +43,14 @@ class _Run:
     """What was returned, or else the arguments that are there to be written."""
 
 
+class _Staged(Fault):
+    """A fault that shows with this launch shape and schedule, though perhaps not with the usual ones."""
+
+    def __init__(self, launch: Launch | None, schedule: Schedule, kind: str, message: str, **details: Any) -> None:
+        super().__init__(kind, message, **details)
+        self.launch, self.schedule = launch, schedule
+
+
 @dataclass(frozen=True)
 class Simulated:
     call: DeviceCall
@@ -49,6 +59,8 @@ class Simulated:
     mutates: frozenset[int]
     compiles: bool
     """Whether each kernel must also compile for the arguments that it gets."""
+    reference: Hook | None
+    """It only says which of two results that differ is the wrong one."""
 
     def __call__(self, *arguments: Any, **attrs: Any) -> Any:
         start = map_leaves(_copy, arguments)
@@ -60,13 +72,26 @@ class Simulated:
             with contextlib.suppress(NotTried):
                 run = self._run(launch, Schedule(), map_leaves(_copy, start), attrs, MOST_STEPS)
                 runs += [run, *self._reordered(run, start, attrs)]
-                _require_alike(usual, run)
+                self._require_alike(usual, run, start, attrs)
         # What is left may be rounding. The judge of values knows, so it gets the result that strays furthest.
-        furthest = max(runs, key=lambda run: _gap(usual, run)) if len(runs) > 1 else usual
+        furthest = max(runs, key=lambda run: _gap(usual.results, run.results)) if len(runs) > 1 else usual
         if usual.returned is None and furthest is not usual:
             for array, values in zip(usual.results, furthest.results, strict=True):
                 array[...] = values
         return furthest.returned
+
+    def once(self, *arguments: Any, **attrs: Any) -> Any:
+        """A single unguarded run for the debugger, with the launch shape and in the order that show the fault."""
+        launch, schedule = self.call.launches(arguments, attrs)[0], Schedule()
+        with contextlib.redirect_stdout(None), mock.patch("sys.breakpointhook"):
+            try:
+                replace(self, compiles=False)(*map_leaves(_copy, arguments), **attrs)
+            except _Staged as fault:
+                launch, schedule = fault.launch, fault.schedule
+            except Exception:  # The run below raises it again.
+                pass
+        with simulating(Simulation(schedule)):
+            return self.call.launched(launch, arguments, attrs)
 
     def _run(self, launch: Launch | None, schedule: Schedule, arguments: Any, attrs: Any, most_steps: int) -> _Run:
         simulation = Simulation(schedule, most_steps, _require_compiles if self.compiles else None)
@@ -74,7 +99,8 @@ class Simulated:
             with simulating(simulation):
                 returned = self.call.launched(launch, arguments, attrs)
         except OutOfBounds as error:
-            raise Fault("bounds", f"{error}{_when(launch, schedule)}", **raised(error).details) from None
+            message = f"{error}{_when(launch, schedule)}"
+            raise _Staged(launch, schedule, "bounds", message, **raised(error).details) from None
         except Refused as error:
             raise NotTried(str(error)) from error
         except Unsupported as error:
@@ -98,7 +124,7 @@ class Simulated:
             with contextlib.suppress(NotTried):
                 run = self._run(usual.launch, schedule, map_leaves(_copy, start), attrs, 4 * seen.steps + 10_000)
                 if seen.conflicts or schedule.garbage == "zeros":
-                    _require_alike(usual, run)
+                    self._require_alike(usual, run, start, attrs)
                 yield run
 
     def _look_under_poison(self, usual: _Run, start: Any, attrs: Any) -> None:
@@ -107,6 +133,29 @@ class Simulated:
             start = (*start[: self.outputs_from], *map_leaves(np.zeros_like, start[self.outputs_from :]))
             again = self._run(usual.launch, Schedule(), map_leaves(_copy, start), attrs, MOST_STEPS)
             list(self._reordered(again, start, attrs))
+
+    def _require_alike(self, usual: _Run, run: _Run, start: Any, attrs: Any) -> None:
+        if [array.shape for array in usual.results] != [array.shape for array in run.results]:
+            return  # The run that strays furthest is judged, and its shape with it.
+        for at, label in enumerate(output_labels(len(run.results))[: len(run.results)]):
+            if (wrong := _beyond_rounding(usual, run, at)).any():
+                index = unravel(np.argmax(wrong), wrong.shape)
+                values = format_pair(usual.results[at][index], run.results[at][index])
+                message = _explanation(usual, run, label + format_index(index), *values)
+                right = self._expected(start, attrs, usual.results)
+                worse = max(run, usual, key=lambda each: _gap(right, each.results)) if right else run
+                details = {"got": worse.results[at].copy(), "expected": right[at] if right else None, "wrong": wrong}
+                schedule = worse.simulation.schedule
+                raise _Staged(worse.launch, schedule, "value", message, label=label, index=index, **details)
+
+    def _expected(self, start: Any, attrs: Any, models: list[np.ndarray]) -> list[np.ndarray] | None:
+        if self.reference is None:
+            return None
+        try:
+            results = leaves(self.reference(map_leaves(_copy, start[: self.outputs_from]), attrs))
+            return [np.reshape(each, model.shape) for each, model in zip(results, models, strict=True)]
+        except Exception:  # Two results that differ are a fault whatever the reference makes of the input.
+            return None
 
 
 def _copy(argument: Any) -> Any:
@@ -135,45 +184,32 @@ def _when(launch: Launch | None, schedule: Schedule) -> str:
     return shape if schedule == Schedule() else f"{shape}; it takes another order of threads to get there"
 
 
-def _gap(usual: _Run, run: _Run) -> float:
-    if [array.shape for array in usual.results] != [array.shape for array in run.results]:
+def _gap(first: list[np.ndarray], second: list[np.ndarray]) -> float:
+    if [array.shape for array in first] != [array.shape for array in second]:
         return math.inf
-    return max(
-        (float(distance(*pair).max(initial=0)) for pair in zip(usual.results, run.results, strict=True)), default=0
-    )
+    return max((float(distance(*pair).max(initial=0)) for pair in zip(first, second, strict=True)), default=0)
 
 
-def _require_alike(usual: _Run, run: _Run) -> None:
-    """Only a difference that no rounding could make counts here."""
-    seen = usual.simulation
-    sums_may_differ = seen.has_atomics or run.launch != usual.launch
-    for one, other, label in zip(usual.results, run.results, output_labels(len(run.results)), strict=False):
-        if one.shape != other.shape:
-            return
-        slack = 0.0
-        if is_float(one.dtype):
-            scale = max(magnitude(one), seen.largest, run.simulation.largest) if sums_may_differ else magnitude(one)
-            slack = math.sqrt(epsilon_of([one])) * scale
-        if (wrong := np.asarray(distance(one, other) > slack)).any():
-            index = unravel(np.argmax(wrong), one.shape)
-            message = _explanation(usual, run, label + format_index(index), *format_pair(one[index], other[index]))
-            got, expected = (one, other) if _has_nan(one) else (other, one)
-            raise Fault(
-                "value", message, label=label, got=got.copy(), expected=expected.copy(), wrong=wrong, index=index
-            )
+def _beyond_rounding(usual: _Run, run: _Run, position: int) -> np.ndarray:
+    """Where two runs differ by more than any rounding could make them."""
+    one, other, slack = usual.results[position], run.results[position], 0.0
+    if is_float(one.dtype):
+        scale = magnitude(one)
+        if usual.simulation.has_atomics or run.launch != usual.launch:  # Sums may be taken in another order.
+            scale = max(scale, usual.simulation.largest, run.simulation.largest)
+        slack = math.sqrt(epsilon_of([one])) * scale
+    return np.asarray(distance(one, other) > slack)
 
 
 def _explanation(usual: _Run, run: _Run, cell: str, one: str, other: str) -> str:
     seen = usual.simulation
     if usual.launch and run.launch and run.launch != usual.launch:
-        return f"the result depends on the launch shape: {cell} is {one} with {list(usual.launch)} and {other} with {list(run.launch)}"
+        results = f"{cell} is {one} with {list(usual.launch)} and {other} with {list(run.launch)}"
+        return f"the result depends on the launch shape: {results}"
     if run.simulation.schedule.garbage == "zeros":
-        return f"the result depends on what shared memory happens to hold: {cell} is {one} or {other}; {seen.unwritten_read}"
+        return f"the result depends on what shared memory held before: {cell} is {one} or {other}; {seen.unwritten_read}"
     conflicts = "; ".join(list(dict.fromkeys(seen.conflicts.values()))[:2])
-    return (
-        f"the result depends on the order of threads: {cell} is {one} or {other}; {conflicts}; "
-        "this race needs a cuda.syncthreads() or an atomic"
-    )
+    return f"the result depends on the order of threads: {cell} is {one} or {other}; {conflicts}"
 
 
 def _require_compiles(kernel: Any, arguments: tuple[Any, ...]) -> None:

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from numbers import Integral
-from types import SimpleNamespace
+from types import SimpleNamespace, TracebackType
 from typing import Any
 
 import numpy as np
@@ -18,17 +18,13 @@ from numba import cuda
 
 from oplab_kernels.cuda.simulator.arrays import SimulatedArray, require_contiguous
 from oplab_kernels.cuda.simulator.intrinsics import Intrinsics
-from oplab_kernels.cuda.simulator.memory import Array, History, garbage
+from oplab_kernels.cuda.simulator.memory import Array, History, garbage, is_simulator
 from oplab_kernels.cuda.simulator.scheduler import WARP, Dim3, Launch
 from oplab_kernels.cuda.simulator.simulation import Simulation, Unsupported
 from oplab_kernels.cuda.simulator.translation import Translator
 
 _MOST_THREADS, _LARGEST_BLOCK, _LARGEST_GRID = 1024, Dim3(1024, 1024, 64), Dim3(2**31 - 1, 65535, 65535)
-class _Device(SimpleNamespace):
-    pass
-
-
-_DEVICE = _Device(
+_DEVICE = SimpleNamespace(
     name=b"simulator",
     compute_capability=(9, 0),
     MULTIPROCESSOR_COUNT=1,
@@ -95,9 +91,20 @@ def _launch(kernel: Any, configuration: tuple[Any, ...], *arguments: Any) -> Non
     try:
         with np.errstate(all="ignore"):
             launch.run(body, is_cooperative="this_grid" in translator.names)
+    except OutOfBounds as error:
+        error.__traceback__ = _kernel_frames(error.__traceback__)
+        raise
     except (ArithmeticError, AttributeError, NotImplementedError, TypeError, ValueError) as error:
         # A compiled kernel raises none of these, so what it would have done instead is not known.
         raise Unsupported(f"{kernel.py_func.__name__} raised {type(error).__name__} as Python: {error}") from error
+
+
+def _kernel_frames(traceback: TracebackType | None) -> TracebackType | None:
+    """Without the simulator's own, so that a debugger opens at the line that is at fault."""
+    if traceback is None:
+        return None
+    traceback.tb_next = _kernel_frames(traceback.tb_next)
+    return traceback.tb_next if is_simulator(traceback.tb_frame) else traceback
 
 
 def _as_passed(argument: Any) -> Any:

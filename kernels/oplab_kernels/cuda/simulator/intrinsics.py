@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import dis
-import functools
 import operator
 import sys
 from collections.abc import Callable
-from types import CodeType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -51,13 +49,6 @@ class _Position:
     x = property(lambda self: self._read().x)
     y = property(lambda self: self._read().y)
     z = property(lambda self: self._read().z)
-
-
-@functools.lru_cache(maxsize=256)
-def _assigned_name(code: CodeType, offset: int) -> str:
-    following = (step for step in dis.get_instructions(code) if step.offset > offset and "STORE" in step.opname)
-    name = next((step.argval for step in following), "an array")
-    return name[0] if isinstance(name, tuple) else name
 
 
 class Intrinsics:
@@ -122,12 +113,11 @@ class Intrinsics:
                 whole = garbage(launch.shared_bytes, np.dtype("S1"), schedule)
                 whole, history = arrays.setdefault("dynamic", (whole, history))
                 values = whole[: whole.size - whole.size % dtype.itemsize].view(dtype)
-            arrays[site] = Array(values, launch, history, _assigned_name(*site))
+            arrays[site] = Array(values, launch, history, f"{caller.f_code.co_name}@{caller.f_lasti}", "shared")
         return arrays[site]
 
     def _local_array(self, shape: Any, dtype: Any, alignment: int | None = None) -> Array:
-        caller, values = sys._getframe(1), garbage(shape, as_dtype(dtype), self._launch.simulation.schedule)
-        return Array(values, self._launch, None, _assigned_name(caller.f_code, caller.f_lasti))
+        return Array(garbage(shape, as_dtype(dtype), self._launch.simulation.schedule), self._launch, None, "local")
 
     def threadfence(self) -> None:
         """Every write is seen at once here, so a missing fence goes unnoticed."""

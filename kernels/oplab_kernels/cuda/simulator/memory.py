@@ -7,6 +7,7 @@ import operator
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from oplab_kernels.cuda.simulator.simulation import OutOfBounds, Schedule
 
 Access = tuple[Thread, int, int, str]
 """By whom, at what time, on which line, and under which name of the array."""
+_NO_BARRIER = "with no cuda.syncthreads() between them, and no atomic"
+_OTHER_BLOCK = "but blocks run in any order, so this takes an atomic or a second launch"
 
 
 class FromEnd(int):
@@ -40,15 +43,19 @@ class History:
     updates: dict[int, Access] = field(default_factory=dict)
 
 
-def _line() -> int:
+def is_simulator(frame: FrameType) -> bool:
+    return frame.f_globals.get("__package__") == __package__
+
+
+def _kernel_frame() -> FrameType:
     frame = sys._getframe(3)
-    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+    while frame.f_back and is_simulator(frame):
         frame = frame.f_back
-    return frame.f_lineno
+    return frame
 
 
 class Array:
-    """`root` is the variable that names the whole array, and `name` is this view of it. A local has no `history`."""
+    """`root` tells the whole array from others in every run, and `name` is this view's. A local has no `history`."""
 
     def __init__(self, values: np.ndarray, launch: Launch, history: History | None, root: str, name: str = "") -> None:
         self.shape, self.strides, self.dtype = values.shape, values.strides, values.dtype
@@ -150,8 +157,7 @@ class Array:
             if not 0 <= position < size:
                 wraps = "; Numba would wrap it round to the far end" if -size <= position < 0 else ""
                 raise OutOfBounds(
-                    f"{self._launch.who(self._launch.thread)} {verb} {self._name}{_format(index)} on line {_line()}, "
-                    f"out of bounds for its shape {list(self.shape)}{wraps}"
+                    f"{self._describe(verb, index)}, out of bounds for its shape {list(self.shape)}{wraps}"
                 )
             address += position * stride
         return address if is_cell else None
@@ -173,17 +179,19 @@ class Array:
             self._compare(earlier, "updated", verb, index)
         kept = own.get(address)
         if kept is None or verb == "wrote" or launch.are_in_order(kept[0], kept[1]):
-            own[address] = launch.thread, launch.time, _line(), self._root
+            own[address] = launch.thread, launch.time, _kernel_frame().f_lineno, self._root
 
     def _compare(self, earlier: Access, earlier_verb: str, verb: str, index: Any) -> None:
         launch, (thread, time, line, root) = self._launch, earlier
         if self._root not in launch.simulation.conflicts and not launch.are_in_order(thread, time):
-            gap = "with no barrier between them" if thread.block is launch.thread.block else "and blocks run in any order"
-            text = f"{self._describe(verb, index)}, {launch.who(thread)} {earlier_verb} it on line {line}, {gap}"
+            lacks = _NO_BARRIER if thread.block is launch.thread.block else _OTHER_BLOCK
+            text = f"{self._describe(verb, index)}, and {launch.who(thread)} {earlier_verb} it on line {line}, {lacks}"
             launch.simulation.conflicts.update({root: text, self._root: text})
 
     def _describe(self, verb: str, index: Any) -> str:
-        return f"{self._launch.who(self._launch.thread)} {verb} {self._name}{_format(index)} on line {_line()}"
+        frame = _kernel_frame()
+        name = next((name for name, value in frame.f_locals.items() if value is self), self._name)
+        return f"{self._launch.who(self._launch.thread)} {verb} {name}{_format(index)} on line {frame.f_lineno}"
 
 
 def _format(index: Any) -> str:
