@@ -28,6 +28,11 @@ def is_float(dtype: np.dtype) -> bool:
     return dtype in FLOAT_DTYPES
 
 
+def dtype_beside(dtype: np.dtype, number: float) -> np.dtype:
+    """What a Python number becomes beside an array. NumPy has this rule for its own floats, but not for bfloat16."""
+    return dtype if is_float(dtype) else np.result_type(dtype, number)
+
+
 def kind_of(dtype: np.dtype) -> str:
     """The family of a dtype, in the word that messages use."""
     if is_float(dtype):

@@ -11,6 +11,7 @@ from oplab.errors import DefinitionError, InputError
 from oplab.inputs.signature import array_of
 from oplab.nesting import leaves
 from oplab.operators import dispatch
+from oplab.types import dtype_beside
 
 if TYPE_CHECKING:
     from oplab.operators.operator import Operator
@@ -50,7 +51,8 @@ def _as_operand(operator: Operator, inputs: tuple[Any, ...], position: int, valu
             return dispatch.as_array(value)
         dtypes = [array_of(description).dtypes for description in operator.signatures[0].arguments]  # type: ignore[union-attr]
         alike = leaves([x for x, described in zip(inputs, dtypes, strict=True) if described == dtypes[position]])
-        return np.asarray(value, np.result_type(*[x.dtype for x in map(_typed, alike) if hasattr(x, "dtype")][:1], value))
+        beside = next((x.dtype for x in map(_typed, alike) if hasattr(x, "dtype")), None)
+        return np.asarray(value, np.result_type(value) if beside is None else dtype_beside(beside, value))
     except (OverflowError, ValueError) as error:
         raise InputError(f"{operator.name}: {name} cannot be made into an array: {error}") from None
 

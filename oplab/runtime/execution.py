@@ -18,7 +18,7 @@ from oplab.operators.operands import Symbol
 from oplab.runtime import devices, tracing
 from oplab.runtime.devices import DeviceArray
 from oplab.runtime.plan import OutputAllocator, Plan, fresh
-from oplab.types import TensorType, shapes_agree
+from oplab.types import TensorType, dtype_beside, shapes_agree
 
 _PLANS_KEPT = 8
 
@@ -58,7 +58,7 @@ def bind(graph: Graph, arguments: Sequence[Any], by_name: Mapping[str, Any]) -> 
 
 def _as_input(value: Value, operand: Any) -> Any:
     if value.type and type(operand) in (bool, int, float):
-        return np.asarray(operand, np.result_type(value.dtype, operand))
+        return np.asarray(operand, dtype_beside(value.dtype, operand))
     return operand if isinstance(operand, Symbol) else devices.as_array(operand)
 
 
