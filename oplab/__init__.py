@@ -6,6 +6,7 @@ from types import ModuleType
 from oplab import ops, rewrite
 from oplab.autodiff import grad, gradient_graph, vjp
 from oplab.checker import Counterexample, Example, Report, campaign, check, load, verify, with_strides
+from oplab.checker.sampling import sample
 from oplab.errors import DefinitionError, DeviceError, DTypeError, FormatError, InputError, OplabError
 from oplab.graph import Graph
 from oplab.inputs import (
@@ -24,9 +25,11 @@ from oplab.inputs import (
 )
 from oplab.operators import Operator, SparseGradient, op
 from oplab.runtime import DeviceArray, Workspace, to_device, trace
+from oplab.timing import Benchmark, benchmark
 from oplab.types import TensorType
 
 __all__ = [
+    "Benchmark",
     "Counterexample",
     "DTypeError",
     "DefinitionError",
@@ -44,6 +47,7 @@ __all__ = [
     "Workspace",
     "arrays",
     "axis",
+    "benchmark",
     "booleans",
     "campaign",
     "check",
@@ -61,6 +65,7 @@ __all__ = [
     "ops",
     "optional",
     "rewrite",
+    "sample",
     "strings",
     "to_device",
     "trace",

@@ -10,3 +10,9 @@ class Displayed:
         from oplab.views import mimebundle
 
         return mimebundle(self, **options)
+
+
+def figure(shown: Any) -> Any:
+    from oplab.views import figure
+
+    return figure(shown)

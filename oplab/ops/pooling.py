@@ -168,7 +168,7 @@ avg_pool.gradient(lambda grad, out, inputs, **attrs: (avg_pool_backward(grad, in
 
 def _count(axis: int) -> Any:
     def count(h: int, w: int, kernel_size: Any, stride: Any, padding: Any, ceil_mode: bool) -> int:
-        return windows_of(_pair(kernel_size), stride, padding)[axis].count((h, w)[axis], ceil_mode)
+        return windows_of(_pair(kernel_size), stride or kernel_size, padding)[axis].count((h, w)[axis], ceil_mode)
 
     return count
 

@@ -8,22 +8,25 @@ from __future__ import annotations
 import contextlib
 import importlib.util
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from oplab.checker import Counterexample, Report
-from oplab.graph import Graph
+from oplab.graph import Graph, Node
 from oplab.operators import Operator
 from oplab.runtime import Workspace
+from oplab.timing import Benchmark
 from oplab.views.replays import regression_test
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from oplab.rewrite import Pattern
     from oplab.views.builder import OperatorBuilder
     from oplab.views.explorer import Explorer
     from oplab.views.gradient_view import GradientView
     from oplab.views.graph import GraphView
+    from oplab.views.graph.scenes import Arrays
 
 __all__ = [
     "explore",
@@ -74,18 +77,39 @@ def html_report(reports: Iterable[Report | Counterexample], *, title: str = "opl
     return page(reports, title)
 
 
-def operator_builder(*arguments: Any, **options: Any) -> OperatorBuilder:
-    """Search the catalogue, try an operator, build a graph or start a new operator. See `OperatorBuilder`."""
+def operator_builder(
+    operator: Operator | str = "softmax", *, workspace: Workspace | None = None, graph: Graph | None = None
+) -> OperatorBuilder:
+    """Search the catalogue, try an operator, build a graph or start a new operator.
+
+    Inputs can be taken from `workspace`, and calls are appended to `graph`, in place.
+    """
     from oplab.views.builder import OperatorBuilder
 
-    return OperatorBuilder(*arguments, **options)
+    return OperatorBuilder(operator, workspace, graph)
 
 
-def graph_view(*arguments: Any, **options: Any) -> GraphView:
-    """Draw a graph and step through it. See `GraphView`."""
+def graph_view(
+    graph: Graph,
+    inputs: Arrays | Report | Counterexample | None = None,
+    *,
+    pattern: Pattern | Callable[..., Any] | None = None,
+    rewrite: Callable[[Graph], Graph] | Graph | None = None,
+    node: Node | str | None = None,
+    limit: int = 60,
+) -> GraphView:
+    """Draws a copy of `graph`, and steps through it if it has `inputs`.
+
+    Args:
+        inputs: A workspace, arrays in order or by name, or a failing report, whose node at fault is then marked.
+        pattern: A `Pattern`, or a function of `oplab.ops`, whose matches and near misses are marked.
+        rewrite: A function from graph to graph, or its result, to show beside the original.
+        node: The node to open on.
+        limit: How many nodes to draw. Of a larger graph, these are the nearest to the selected one.
+    """
     from oplab.views.graph import GraphView
 
-    return GraphView(*arguments, **options)
+    return GraphView(graph, inputs, pattern=pattern, rewrite=rewrite, node=node, limit=limit)
 
 
 _BUNDLES = (
@@ -93,6 +117,7 @@ _BUNDLES = (
     (Operator, "oplab.views.builder", "operator_bundle"),
     (Graph, "oplab.views.graph", "graph_bundle"),
     (Workspace, "oplab.views.graph", "workspace_bundle"),
+    (Benchmark, "oplab.views.speeds", "benchmark_bundle"),
 )
 
 
@@ -102,5 +127,12 @@ def mimebundle(shown: Any, **options: Any) -> dict[str, Any]:
     if all(map(importlib.util.find_spec, ("ipywidgets", "anywidget"))):
         for kind, module, function in _BUNDLES:
             if isinstance(shown, kind):
-                return text | getattr(importlib.import_module(module), function)(shown)
+                return getattr(importlib.import_module(module), function)(shown) | text
     return text
+
+
+def figure(shown: Benchmark) -> Figure:
+    """What `shown.plot()` gives."""
+    from oplab.views.speeds import bandwidths
+
+    return bandwidths(shown)
