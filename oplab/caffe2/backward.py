@@ -88,6 +88,9 @@ class BackwardPass:
                     writer.output[at] = gradient
                 else:
                     _rename(made, wanted, gradient)
+            elif isinstance(gradient, GradientSlice) and any(gradient.values in each.output for each in made):
+                _rename(made, gradient.values, values := self._free(gradient.values))
+                gradient = GradientSlice(gradient.indices, values)
             if gradient:
                 self._add(name, gradient)
 

@@ -37,6 +37,21 @@ def option_of(op: OperatorDef, default: DeviceOption) -> DeviceOption:
     return option
 
 
+class _NeedsRunError(Exception):
+    pass
+
+
+class _Reading(Recorder):
+    """Lets a row read the elements of a blob that is there already."""
+
+    def __init__(self, lowering: Lowering) -> None:
+        super().__init__(lowering.graph)
+        self._elements = lowering.elements
+
+    def data_of(self, tracer: Tensor) -> np.ndarray:
+        return self._elements(tracer.value)
+
+
 class Lowering:
     def __init__(self, name: str, source: Source, default: DeviceOption) -> None:
         self.graph = Graph(name)
@@ -47,19 +62,20 @@ class Lowering:
         self.seeds: dict[Value, int | None] = {}
         """The inputs that seed random operators, each with the `random_seed` of its device option."""
         self.written: dict[str, Tensor] = {}
-        self._source, self._default, self._recorder = source, default, Recorder(self.graph)
+        self._source, self._default, self._recorder = source, default, _Reading(self)
 
     def add(self, op: OperatorDef) -> bool:
-        """False, with no node added, if the operator depends on sizes or elements that only a run can give."""
+        """False, with no blob written, if the operator depends on sizes or elements that only a run can give."""
         with blaming(op):
             call, option = table.find(op.type).bind(op), option_of(op, self._default)
             device = devices.device_of(option)
             self._recorder.device = None if device == "cpu" else device
-            if not all(self._is_ready(name, at in call.known) for at, name in enumerate(op.input)):
-                return False
             if not op.output or len(set(op.output) - {""}) < len(op.output):
                 raise Caffe2Error("name at least one output, and each differently")
-            outputs = self._trace(op, call, option)
+            try:
+                outputs = self._trace(op, call, option)
+            except _NeedsRunError:
+                return False
             if len(op.output) > len(outputs):
                 raise Caffe2Error(f"it gives {len(outputs)} output(s); name no more")
         for name, output in zip(op.output, outputs, strict=False):
@@ -68,12 +84,10 @@ class Lowering:
                 output.value.name = self.graph.unique_name(name)
         return True
 
-    def _is_ready(self, name: str, with_elements: bool) -> bool:
-        tensor = self.written[name] if name in self.written else self._source(name)
-        return isinstance(tensor, np.ndarray) if with_elements else None not in tensor.shape
-
     def _trace(self, op: OperatorDef, call: Call, option: DeviceOption) -> list[Tensor]:
-        inputs = [self._elements(name) if at in call.known else self.read(name) for at, name in enumerate(op.input)]
+        inputs = list(map(self.read, op.input))
+        if any(None in x.shape for x in inputs):
+            raise _NeedsRunError
         if not call.seeded:
             return outputs_of(call.function(*inputs))
         seed = self.graph.input(self.graph.unique_name("random_seed"), "int64", ())
@@ -87,10 +101,11 @@ class Lowering:
             self.reads[name] = self.graph.input(self.graph.unique_name(name), self._source(name))
         return self._recorder.tracers(self.reads[name])
 
-    def _elements(self, name: str) -> np.ndarray:
-        return (
-            self.written[name] if name in self.written else self.assumed.setdefault(name, np.array(self._source(name)))
-        )
+    def elements(self, value: Value) -> np.ndarray:
+        name = next((name for name, read in self.reads.items() if read is value), None)
+        if name is None or not isinstance(array := self._source(name), np.ndarray):
+            raise _NeedsRunError
+        return self.assumed.setdefault(name, np.array(array))
 
     def value(self, name: str) -> Value:
         return self._recorder.value_of(self.read(name))

@@ -35,7 +35,6 @@ class Stage:
             self.stop += 1
         self.graph = lowering.finish(list(lowering.written))
         self._types = [(name, value.dtype, value.shape) for name, value in lowering.reads.items()]
-        self._types += [(name, array.dtype, array.shape) for name, array in lowering.assumed.items()]
         self._elements = [(name, array.tobytes()) for name, array in lowering.assumed.items()]
         self._seeds = {_SEED_PREFIX + value.name: seed for value, seed in lowering.seeds.items()}
         blobs = {value: name for name, value in lowering.reads.items()}

@@ -9,8 +9,6 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple, Protocol
 
-import numpy as np
-
 from oplab.caffe2.errors import Caffe2Error, UnsupportedError, unsupported
 from oplab.caffe2.messages import arguments_of
 from oplab.caffe2.proto.caffe2_pb2 import OperatorDef
@@ -20,8 +18,6 @@ Tensor = Any
 """An array or a traced value. Its dtype and all its sizes are known; its elements are not."""
 Fixed = Annotated[Any, "fixed"]
 """A tensor that gets no gradient, such as indices."""
-Known = Annotated[np.ndarray, "fixed", "known"]
-"""An input whose elements the row reads, such as a shape. The net is translated again when they change."""
 
 
 class GradientSlice(NamedTuple):
@@ -41,7 +37,6 @@ class Call:
     """An operator with its arguments filled in. `function` takes the inputs, and `random_seed` if it is `seeded`."""
 
     function: Callable[..., Any]
-    known: Collection[int] = ()
     seeded: bool = False
 
 
@@ -71,32 +66,39 @@ class Row:
     ) -> None:
         self.function, self.gradient, self.inplace = function, gradient, inplace
         parameters = inspect.signature(function).parameters.values()
-        self._inputs = [each for each in parameters if each.kind is not each.KEYWORD_ONLY]
+        self._inputs = [each for each in parameters if each.kind < each.KEYWORD_ONLY]
         self._keywords = {each.name: each for each in parameters if each.kind is each.KEYWORD_ONLY}
+        self._group = next((each.name for each in parameters if each.kind is each.VAR_KEYWORD), None)
 
     @functools.cached_property
     def _hints(self) -> dict[str, Any]:
         return typing.get_type_hints(self.function, include_extras=True)
 
-    def positions(self, mark: str, count: int) -> list[int]:
-        """Which of `count` inputs are `"fixed"`, or `"known"`."""
+    @functools.cached_property
+    def _grouped(self) -> dict[str, Any]:
+        """The optional arguments that come as `**group: Unpack[Group]`."""
+        return typing.get_type_hints(typing.get_args(self._hints[self._group])[0]) if self._group else {}
+
+    def fixed(self, count: int) -> list[int]:
+        """Which of `count` inputs get no gradient."""
         names = [self._inputs[min(position, len(self._inputs) - 1)].name for position in range(count)]
-        return [position for position, name in enumerate(names) if mark in _marks(self._hints.get(name))]
+        return [position for position, name in enumerate(names) if "fixed" in _marks(self._hints.get(name))]
 
     def bind(self, op: OperatorDef) -> Call:
         self._require_input_count(len(op.input))
         self._require_overwritable(op)
         given = arguments_of(op)
-        keywords: dict[str, Any] = {}
+        keywords = {name: _typed(name, given[name], hint) for name, hint in self._grouped.items() if name in given}
         for name, parameter in self._keywords.items():
             if name == "output_count":
                 keywords[name] = len(op.output)
+            elif name == "overwritten":
+                keywords[name] = [at for at, blob in enumerate(op.input) if blob in op.output]
             elif name in given:
                 keywords[name] = _typed(name, given[name], self._hints.get(name, Any))
             elif parameter.default is parameter.empty and name != "random_seed":
                 raise Caffe2Error(f"the argument {name!r} is missing; pass {name}=...")
-        known = self.positions("known", len(op.input))
-        return Call(functools.partial(self.function, **keywords), known, "random_seed" in self._keywords)
+        return Call(functools.partial(self.function, **keywords), "random_seed" in self._keywords)
 
     def _require_input_count(self, count: int) -> None:
         named = [each for each in self._inputs if each.kind is not each.VAR_POSITIONAL]

@@ -47,9 +47,9 @@ class Trial:
     ) -> None:
         self.option, self.op = option, on_device(op, option)
         # A reference may write into its arguments.
-        self.inputs = [np.array(x) if isinstance(x, np.ndarray) else x for x in inputs][: len(op.input)]
+        self.inputs = [x if isinstance(x, str | bytes) else np.array(x) for x in list(inputs)[: len(op.input)]]
         if len(self.inputs) < len(op.input):
-            raise ValueError(f"{describe(op)} was given {len(self.inputs)} input(s); pass one for each")
+            raise Caffe2Error(f"{describe(op)} was given {len(self.inputs)} input(s); pass one for each")
         for each in (input_options or {}).values():
             devices.device_of(each)
 
@@ -137,7 +137,7 @@ class GradientTrial:
             given = [grad_ops] if isinstance(grad_ops, OperatorDef) else list(grad_ops)
             self.made = given, [gradient_name(name) for name in trial.op.input]
         name, gradient = trial.op.input[position], self.made[1][position]
-        if gradient is None or not is_float(trial.inputs[position].dtype):
+        if gradient is None:
             raise Caffe2Error(f"{describe(trial.op)} gives {name!r} no gradient; check another input")
         self.made = self.made[0], [gradient]
 
@@ -158,10 +158,24 @@ class GradientTrial:
         def backward(upstream: Any, outputs: Any, inputs: Any) -> list[Any]:
             return [self.gradient(upstream, inputs) if at == self.position else None for at in range(len(inputs))]
 
+        x, name = self.trial.inputs[self.position], self.trial.op.input[self.position]
+        if not (x.size and is_float(x.dtype)):
+            if x.size:
+                self._warn(f"{name} is {x.dtype}, so only the shape of its gradient was checked")
+            upstream = self.upstream()
+            got, label = self.gradient(upstream, self.trial.inputs), f"gradient of {name}"
+            if got.shape == x.shape:
+                return None
+            message = f"{label} is {TensorType.of(got)} where {name} is {TensorType.of(x)}"
+            return self.trial.report(Failure(self.trial.example(upstream), "backward", "shape", message, label))
+
         # As its own reference, the operator runs in float64, which takes the noise out of the differences.
         example = self.trial.example(self.upstream())
         request = Request(self.forward, example, self.forward, backward, rtol=threshold, atol=threshold)
         failure, is_judged = judge_example(request)
         if not (failure or is_judged):
-            warnings.warn(f"{describe(self.trial.op)}: the gradient could not be judged on these inputs", stacklevel=3)
+            self._warn("the gradient could not be judged on these inputs")
         return None if failure is None else self.trial.report(failure)
+
+    def _warn(self, message: str) -> None:
+        warnings.warn(f"{describe(self.trial.op)}: {message}", stacklevel=4)

@@ -53,7 +53,7 @@ class Wired:
     """One gradient operator, which is a row of its own: `Wired("ReluGradient", "O0 GO0", "GI0")`.
 
     `I`, `O`, `GI` and `GO` are the inputs, the outputs and their gradients, with a position, or `*` for all of them.
-    `_` is an output that nothing reads.
+    `_` is an output that nothing reads. `L` is an input whose shape alone matters, so it may have been overwritten.
     """
 
     kind: str
@@ -68,9 +68,11 @@ class Wired:
         def blob(side: str, position: int) -> str:
             if side == "_":
                 return f"_{gradient_name(op.input[0])}_dims"
-            blobs = op.input if side.endswith("I") else op.output
+            blobs = op.output if side.endswith("O") else op.input
             if position >= len(blobs):
-                raise Caffe2Error(f"its gradient reads {'in' if side.endswith('I') else 'out'}put {position}; name one")
+                raise Caffe2Error(f"its gradient reads {'out' if side.endswith('O') else 'in'}put {position}; name one")
+            if side == "I":
+                _require_kept(op, [blobs[position]])
             name = gradient_name(blobs[position]) if side.startswith("G") else blobs[position]
             if side == "GI":
                 results[position] = name
@@ -91,17 +93,13 @@ def _terms(wiring: str, input_count: int, output_count: int) -> list[tuple[str, 
     terms = []
     for word in wiring.split():
         side = word.rstrip("*0123456789")
-        count = input_count if side.endswith("I") else output_count
+        count = output_count if side.endswith("O") else input_count
         terms += [(side, at) for at in (range(count) if word.endswith("*") else [int(word[len(side) :] or 0)])]
     return terms
 
 
 class Derived(Wired):
     """As `Wired`, for a gradient operator that reads every input. It needs no row: autodiff supplies it."""
-
-    def __call__(self, op: OperatorDef, grads: Sequence[Gradient]) -> Made:
-        _require_inputs_kept(op)
-        return super().__call__(op, grads)
 
 
 @dataclass
@@ -122,11 +120,11 @@ class DerivedEntry:
 
 def generic(op: OperatorDef, grads: Sequence[Gradient]) -> Made:
     """`OplabGradient(inputs..., output gradients...) -> input gradients...`, for all inputs that are not `Fixed`."""
-    _require_inputs_kept(op)
+    _require_kept(op, op.input)
     row = lookup(op.type)
     assert isinstance(row, Row)
     row.bind(op)
-    fixed = row.positions("fixed", len(op.input))
+    fixed = row.fixed(len(op.input))
     results: list[Gradient] = [None if at in fixed else gradient_name(name) for at, name in enumerate(op.input)]
     wanted = [at for at, name in enumerate(results) if name]
     given = [at for at, grad in enumerate(grads) if grad is not None]
@@ -160,8 +158,8 @@ class _GenericEntry:
 ENTRIES[GENERIC] = _GenericEntry()
 
 
-def _require_inputs_kept(op: OperatorDef) -> None:
-    if overwritten := set(op.input) & set(op.output):
+def _require_kept(op: OperatorDef, inputs: Iterable[str]) -> None:
+    if overwritten := set(inputs) & set(op.output):
         raise Caffe2Error(f"its gradient reads {min(overwritten)!r}, which it overwrites; give the output another name")
 
 
@@ -178,7 +176,7 @@ def _pulling_back(
         upstream = {at: tensors[slot] for at, slot in grads.items()}
         return pull_back(forward.function, [tensors[slot] for slot in slots], upstream, wanted)
 
-    return Call(function, [slots[at] for at in forward.known])
+    return Call(function)
 
 
 def pull_back(

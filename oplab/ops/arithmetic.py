@@ -28,7 +28,7 @@ from oplab.ops.rules import (
 from oplab.types import TensorType, as_dtype, is_float
 
 __all__ = ["abs", "add", "cast", "clip", "divide", "maximum", "minimum", "multiply", "negative", "power", "sign"]
-__all__ += ["square", "subtract"]
+__all__ += ["floor_divide", "square", "subtract"]
 
 _ONE = arrays("...", dtype=NUMBERS, nonfinite=True)
 _EACH = operand(NUMBERS, nonfinite=True)
@@ -82,6 +82,29 @@ def divide(x: Array, y: Array) -> Array:
     array([0.5, 1.5], dtype=float32)
     """
     return x / y
+
+
+def _wholes(**values: int) -> Any:
+    return integers("...", dtype=INTEGERS, broadcastable=True, **values)
+
+
+@elementwise(_wholes(), _wholes(low=1, high=100), ufunc=np.floor_divide)
+def floor_divide(x: Array, y: Array) -> Array:
+    """`x // y` for integers, rounded down. A divisor of 0 is refused.
+
+    >>> ops.floor_divide(np.int32([7, -7]), 2)
+    array([ 3, -4], dtype=int32)
+    """
+    return x // y
+
+
+floor_divide.also(_wholes(), _wholes(low=-100, high=-1))
+
+
+@floor_divide.validate
+def _(x: Array, y: Array) -> None:
+    if not y.all():
+        raise InputError("y holds 0, and an integer cannot be divided by it; cast to a float dtype, and use divide")
 
 
 def _power_gradient(grad: Tensor, out: Tensor, x: Tensor, y: Tensor) -> Gradients:

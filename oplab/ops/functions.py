@@ -15,7 +15,7 @@ from oplab.ops.elementwise import elementwise, reals
 from oplab.ops.rules import Array, Tensor
 
 __all__ = ["cbrt", "ceil", "cos", "erf", "exp", "expm1", "floor", "log", "log1p", "reciprocal", "round", "rsqrt"]
-__all__ += ["sin", "sqrt"]
+__all__ += ["arccos", "arcsin", "arctan", "cosh", "sin", "sinh", "sqrt", "tan"]
 
 
 def _function(
@@ -69,6 +69,43 @@ reciprocal.also(reals(high=-1e-2))
 sin = _function(np.sin, "The sine, of radians", {0: 0, 1: 0.841}, lambda grad, y, x: ops.multiply(grad, cos(x)))
 cos = _function(
     np.cos, "The cosine, of radians", {0: 1, 1: 0.54}, lambda grad, y, x: ops.negative(ops.multiply(grad, sin(x)))
+)
+tan = _function(
+    np.tan,
+    "The tangent, of radians",
+    {1: 1.557},
+    lambda grad, y, x: ops.multiply(grad, ops.add(ops.square(y), 1)),
+    low=-1.5,
+    high=1.5,
+)
+
+
+def _arcsin_gradient(grad: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    return ops.divide(grad, sqrt(ops.multiply(ops.subtract(1, x), ops.add(1, x))))
+
+
+arcsin = _function(np.arcsin, "The inverse sine", {0.5: 0.524}, _arcsin_gradient, low=-0.99, high=0.99)
+arccos = _function(
+    np.arccos,
+    "The inverse cosine",
+    {0.5: 1.047},
+    lambda *each: ops.negative(_arcsin_gradient(*each)),
+    low=-0.99,
+    high=0.99,
+)
+arctan = _function(
+    np.arctan,
+    "The inverse tangent",
+    {1: 0.785},
+    lambda grad, y, x: ops.divide(grad, ops.add(ops.square(x), 1)),
+    low=-100,
+    high=100,
+)
+sinh = _function(
+    np.sinh, "The hyperbolic sine", {1: 1.175}, lambda grad, y, x: ops.multiply(grad, cosh(x)), low=-8, high=8
+)
+cosh = _function(
+    np.cosh, "The hyperbolic cosine", {1: 1.543}, lambda grad, y, x: ops.multiply(grad, sinh(x)), low=-8, high=8
 )
 floor = _function(np.floor, "The nearest whole number that is not larger", {-1.5: -2, 1.5: 1}, _flat, nonfinite=True)
 ceil = _function(np.ceil, "The nearest whole number that is not smaller", {-1.5: -1, 1.5: 2}, _flat, nonfinite=True)

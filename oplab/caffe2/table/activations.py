@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import math
+
 from oplab import ops
-from oplab.caffe2.table import Caffe2Error, Derived, Tensor, Wired, reshaped, row
+from oplab.caffe2.table import Caffe2Error, Derived, Tensor, Wired, axis_in, channel_axis, reshaped, row
 from oplab.ops.activations import relu_backward
+
+_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
 def _from_output(kind: str) -> Wired:
@@ -65,9 +69,96 @@ def Mish(x: Tensor) -> Tensor:
 
 @row(inplace=[0], gradient=Derived("PReluGradient", "O0 GO0 I0 I1", "GI0 GI1"))
 def PRelu(x: Tensor, slopes: Tensor, *, order: str = "NCHW") -> Tensor:
-    if order not in ("NCHW", "NHWC") or x.ndim < 2:
-        raise Caffe2Error(f"x has shape {list(x.shape)} in the order {order!r}; pass channels, in 'NCHW' or 'NHWC'")
-    channels, after = (x.shape[1], x.ndim - 2) if order == "NCHW" else (x.shape[-1], 0)
+    axis = channel_axis(x, order)
+    channels, after = x.shape[axis], x.ndim - 1 - axis
     if slopes.size not in (1, channels):
         raise Caffe2Error(f"there are {slopes.size} slopes for {channels} channels; pass one, or one for each")
     return ops.prelu(x, reshaped(slopes, (slopes.size, *[1] * after)))
+
+
+@row(inplace=[0], gradient=_from_output("SeluGradient"))
+def Selu(x: Tensor, *, alpha: float = _SELU_ALPHA, scale: float = _SELU_SCALE) -> Tensor:
+    if not (alpha > 0 and scale > 0):
+        raise Caffe2Error(f"alpha is {alpha} and scale is {scale}; pass positive numbers")
+    return ops.selu(x, alpha, scale)
+
+
+@row(inplace=[1])
+def SeluGradient(y: Tensor, grad: Tensor, *, alpha: float = _SELU_ALPHA, scale: float = _SELU_SCALE) -> Tensor:
+    return grad * ops.where(y > 0, scale, y + alpha * scale)
+
+
+@row(inplace=[0], gradient=_from_output("ThresholdedReluGradient"))
+def ThresholdedRelu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return ops.threshold(x, alpha)
+
+
+@row(inplace=[1])
+def ThresholdedReluGradient(y: Tensor, grad: Tensor) -> Tensor:
+    return ops.where(ops.equal(y, 0), 0, grad)
+
+
+@row(inplace=[0], gradient=_from_output("SigmoidGradient"))
+def Sigmoid(x: Tensor) -> Tensor:
+    return ops.sigmoid(x)
+
+
+@row(inplace=[1])
+def SigmoidGradient(y: Tensor, grad: Tensor) -> Tensor:
+    return grad * y * (1 - y)
+
+
+@row(inplace=[0], gradient=_from_output("HardSigmoidGradient"))
+def HardSigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
+    return ops.hard_sigmoid(x, alpha, beta)
+
+
+@row(inplace=[1])
+def HardSigmoidGradient(y: Tensor, grad: Tensor, *, alpha: float = 0.2) -> Tensor:
+    return ClipGradient(y, grad * alpha, min=0.0, max=1.0)
+
+
+@row(inplace=[0], gradient=_from_output("TanhGradient"))
+def Tanh(x: Tensor) -> Tensor:
+    return ops.tanh(x)
+
+
+@row(inplace=[1])
+def TanhGradient(y: Tensor, grad: Tensor) -> Tensor:
+    return grad * (1 - y * y)
+
+
+@row(inplace=[0], gradient=_from_output("SoftplusGradient"))
+def Softplus(x: Tensor) -> Tensor:
+    return ops.softplus(x)
+
+
+@row(inplace=[1])
+def SoftplusGradient(y: Tensor, grad: Tensor) -> Tensor:
+    return grad * -ops.expm1(-y)
+
+
+@row(inplace=[0], gradient=_from_output("ClipGradient"))
+def Clip(x: Tensor, *, min: float | None = None, max: float | None = None) -> Tensor:
+    return ops.clip(x, min, max)
+
+
+@row(inplace=[1])
+def ClipGradient(y: Tensor, grad: Tensor, *, min: float = -math.inf, max: float = math.inf) -> Tensor:
+    return ops.where((y > min) & (y < max), grad, 0)
+
+
+@row(inplace=[0], gradient=Derived("SoftsignGradient", "I0 GO0", "GI0"))
+def Softsign(x: Tensor) -> Tensor:
+    return ops.softsign(x)
+
+
+@row(gradient=Derived("SwishGradient", "I0 O0 GO0", "GI0"))
+def Swish(x: Tensor) -> Tensor:
+    return ops.silu(x)
+
+
+@row()
+def Glu(x: Tensor, *, dim: int = -1) -> Tensor:
+    value, gate = ops.split(x, 2, axis_in(x, dim, "dim"))
+    return value * ops.sigmoid(gate)

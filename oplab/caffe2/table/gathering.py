@@ -19,10 +19,12 @@ from oplab.caffe2.table import (
     Made,
     Tensor,
     Wired,
+    axis_in,
     gradient_op,
     pull_back,
     reshaped,
     row,
+    vector,
 )
 from oplab.caffe2.wiring import dense, gradient_name
 
@@ -46,8 +48,7 @@ def Gather(
     x: Tensor, indices: Fixed, *, axis: int = 0, match_outer: bool = False, wrap_indices: bool | None = None
 ) -> Tensor:
     """With `match_outer`, each position of the axes before `axis` has indices of its own."""
-    if not -x.ndim <= axis < x.ndim:
-        raise Caffe2Error(f"axis is {axis}, but the shape is {list(x.shape)}; name one of its axes")
+    axis_in(x, axis)
     if not x.shape[0] and not axis:
         return x
     outer, size, inner = x.shape[:axis], x.shape[axis], x.shape[axis:][1:]
@@ -83,7 +84,7 @@ def SparseToDense(indices: Fixed, values: Tensor, like: Fixed | None = None, *, 
         raise Caffe2Error("the third input is a scalar; pass one that has the output's rows")
     rows = reshaped(values, (indices.size, *values.shape[indices.ndim :]))
     count = (output_first_dim or None) if like is None else like.shape[0]
-    return ops.segment_sum(rows, reshaped(indices, [indices.size]), count)
+    return ops.segment_sum(rows, vector(indices), count)
 
 
 @row(gradient=None)

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from oplab import ops
-from oplab.caffe2.table import Caffe2Error, Derived, Fixed, Tensor, Wired, as_matrix, pull_back, reshaped, row
+from oplab.caffe2.table import Fixed, Tensor, Wired, as_matrix, pull_back, reshaped, row, vector
 
 
 def _turned(x: Tensor, transposed: bool) -> Tensor:
@@ -39,7 +39,7 @@ def BatchMatMul(a: Tensor, b: Tensor, *, trans_a: bool = False, trans_b: bool = 
 
 @row(gradient=Wired("FCGradient", "I0 I1 GO0", "GI1 GI2 GI0"))
 def FC(x: Tensor, weight: Tensor, bias: Tensor, *, axis: int = 1, axis_w: int = 1) -> Tensor:
-    y = ops.linear(as_matrix(x, axis), as_matrix(weight, axis_w), reshaped(bias, [bias.size]))
+    y = ops.linear(as_matrix(x, axis), as_matrix(weight, axis_w), vector(bias))
     return reshaped(y, (*x.shape[:axis], y.shape[1]))
 
 
@@ -58,10 +58,3 @@ def _add_layer_gradient(layer: Callable[..., Tensor]) -> None:
 
 _add_layer_gradient(FC)
 _add_layer_gradient(FCTransposed)
-
-
-@row(gradient=Derived("DotProductGradient", "I0 I1 GO0", "GI0 GI1"))
-def DotProduct(x: Tensor, y: Tensor) -> Tensor:
-    if x.shape != y.shape:
-        raise Caffe2Error(f"the shapes are {list(x.shape)} and {list(y.shape)}; pass equal ones")
-    return reshaped(ops.sum(x * y, tuple(range(1, x.ndim))), x.shape[:1] or (1,))

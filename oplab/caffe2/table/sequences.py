@@ -9,7 +9,7 @@ from oplab import ops
 from oplab.caffe2.messages import arguments_of
 from oplab.caffe2.proto.caffe2_pb2 import OperatorDef
 from oplab.caffe2.rows import Gradient
-from oplab.caffe2.table import Caffe2Error, Fixed, Made, Tensor, Wired, reshaped, row
+from oplab.caffe2.table import Caffe2Error, Fixed, Made, Tensor, Wired, reshaped, row, vector
 from oplab.ops.randomness import dropout_backward
 
 
@@ -34,7 +34,7 @@ def DropoutGrad(grad: Tensor, mask: Fixed | None = None, *, is_test: bool = Fals
 
 
 def _flat(lengths: Tensor | None) -> Tensor | None:
-    return None if lengths is None else reshaped(lengths, [lengths.size])
+    return None if lengths is None else vector(lengths)
 
 
 def _widths(start: int, end: int) -> dict[str, Any]:
