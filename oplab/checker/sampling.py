@@ -18,8 +18,6 @@ from oplab.operators import Operator
 from oplab.operators.operator import REQUIRED
 from oplab.types import is_float
 
-__all__ = ["sample"]
-
 _ATTEMPTS = 150
 _READABLE_ELEMENTS = 12
 
@@ -28,12 +26,12 @@ def sample(target: Operator | Graph, *, seed: int = 0, attrs: Mapping[str, Any] 
     """A valid call with few elements and ordinary values. Attributes that `attrs` leaves open are drawn too.
 
     >>> import oplab
-    >>> x, lengths = sample(oplab.ops.segment_reduce, attrs={"reduce": "max"}).inputs
+    >>> x, lengths = oplab.sample(oplab.ops.segment_reduce, attrs={"reduce": "max"}).inputs
     >>> int(lengths.sum()) == len(x)
     True
     """
     refusal = "its descriptions allow none"
-    for recipe in sorted(_recipes(target, seed, attrs or {}), key=_awkwardness):
+    for recipe in _plainest_first(_recipes(target, seed, attrs or {})):
         dtypes = [slot.described.dtypes[0] for slot in recipe.slots]
         recipe.contents = [(dtype, "normal" if is_float(dtype) else "round numbers", False, "C") for dtype in dtypes]
         try:
@@ -63,13 +61,25 @@ def _recipes(target: Operator | Graph, seed: int, attrs: Mapping[str, Any]) -> I
             yield Recipe(menu, Draws(rng.bytes(BLOCK_BYTES), {}))
 
 
+def _plainest_first(recipes: Iterator[Recipe]) -> Iterator[Recipe]:
+    """Draws no more than it must."""
+    others = []
+    for recipe in recipes:
+        if _awkwardness(recipe):
+            others.append(recipe)
+        else:
+            yield recipe
+    yield from sorted(others, key=_awkwardness)
+
+
 def _awkwardness(recipe: Recipe) -> int:
     """Nothing for matrices and vectors of a few elements, whose every axis does something."""
     shapes = [[axis if isinstance(axis, int) else recipe.lookup(axis) for axis in slot.axes] for slot in recipe.slots]
     ranks, sizes = [len(shape) for shape in shapes], [size for shape in shapes for size in shape]
     crowded = sum(int(np.prod(shape)) > _READABLE_ELEMENTS for shape in shapes)
     lonely = sum(4 * abs(len(argument) - 2) for argument in recipe.template if isinstance(argument, list))
-    return abs(max(ranks, default=2) - 2) + sum(not 2 <= size <= 5 for size in sizes) + crowded + lonely
+    narrow = sum(shape[-1:] == [2] for shape in shapes[:1])  # Whatever normalises a row of two gives the same.
+    return abs(max(ranks, default=2) - 2) + sum(not 2 <= size <= 5 for size in sizes) + crowded + lonely + narrow
 
 
 def _rounded(example: Example) -> Example:

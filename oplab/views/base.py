@@ -83,6 +83,20 @@ class Panel(widgets.VBox):
         self.python_line = code
         self._line_view.show(code and tag("div.line", tag("span.faint", "In Python"), code_block(code)))
 
+    def static(self) -> tuple[str, Html]:
+        """What stands in for the widget in a terminal, and where no kernel runs, as on GitHub."""
+        raise NotImplementedError
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
+        if self.comm is None:
+            return {"text/plain": repr(self)}
+        text, markup = self.static()
+        view = {"version_major": 2, "version_minor": 0, "model_id": self.model_id}
+        return {"text/plain": text, "text/html": str(markup), WIDGET_MIME: view}
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}{', closed' * (self.comm is None)}>"
+
     def close(self) -> None:
         """Closes the widgets inside too, which would otherwise keep their pictures for the life of the kernel."""
         if self.comm is not None:
@@ -116,7 +130,8 @@ def discard(widget: widgets.Widget) -> None:
                 each.close()
 
 
-def bundle(widget: widgets.Widget, fallback: Html) -> dict[str, Any]:
-    """A live notebook shows the widget; GitHub and nbviewer show `fallback`. Make that with `markup.standalone`."""
-    view = {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}
-    return {WIDGET_MIME: view, "text/html": str(fallback)}
+def hold(box: widgets.Box, *children: widgets.Widget) -> None:
+    """Puts these in the box, and discards what was there."""
+    earlier, box.children = box.children, children
+    for each in earlier:
+        discard(each)

@@ -16,7 +16,7 @@ from oplab.checker import Counterexample, Report
 from oplab.checker.failure import format_index
 from oplab.errors import DefinitionError, InputError
 from oplab.views import variables
-from oplab.views.base import Event, Panel, Surface, bundle, discard, row, set_visible
+from oplab.views.base import Event, Panel, Surface, hold, row, set_visible
 from oplab.views.edits import Edits
 from oplab.views.markup import Html, code_block, standalone, tag
 from oplab.views.replays import call_in, counterexample_of, regression_test, slug
@@ -90,11 +90,8 @@ class Explorer(Panel):
         self.show_line(f"{self._name}.rerun({', '.join(words)})")
         return self.report
 
-    def bundle(self) -> dict[str, Any]:
-        return bundle(self, standalone(counterexample_html(self.counterexample)))
-
-    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
-        return {"text/plain": repr(self.counterexample), **self.bundle()}
+    def static(self) -> tuple[str, Html]:
+        return repr(self.counterexample), standalone(counterexample_html(self.counterexample))
 
     def close(self) -> None:
         with contextlib.suppress(AttributeError):  # a widget is closed again when it is collected
@@ -207,7 +204,7 @@ class Explorer(Panel):
         self._open(None)
         return [row(*buttons).add_class("oplab-actions"), *self._drawers.values(), self._outcome, self._inner]
 
-    def _open(self, drawer: str | None, inner: widgets.Widget | None = None) -> None:
+    def _open(self, drawer: str | None, *inner: widgets.Widget) -> None:
         for name, each in self._drawers.items():
             set_visible(each, name == drawer)
         if drawer == "rerun":
@@ -215,9 +212,7 @@ class Explorer(Panel):
                 box.options = variables.callables()
         self._outcome.show()
         self.show_line("")
-        earlier, self._inner.children = self._inner.children, [inner] if inner else []
-        for each in earlier:
-            discard(each)
+        hold(self._inner, *inner)
 
     def _code_to_run(self, repaired: bool = False) -> tuple[dict[str, Any], list[str]]:
         """The arguments of `Counterexample.rerun`, and how to write them.

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -13,8 +12,8 @@ from matplotlib.figure import Figure
 from oplab.checker.failure import unravel
 from oplab.checker.study import STATUSES, Entry, GradientStudy
 from oplab.views import plots, slopes, variables
-from oplab.views.base import Event, Panel, Surface, bundle
-from oplab.views.markup import standalone, tag
+from oplab.views.base import Event, Panel, Surface
+from oplab.views.markup import Html, standalone, tag
 from oplab.views.tensor_view import TensorView
 from oplab.views.tensors import Index, Tensor
 
@@ -49,12 +48,9 @@ class GradientView(Panel):
             del self._study, self._owners
         super().close()
 
-    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
-        summary = f"Gradient of {self._study.name}: {self.entry}"
-        return {
-            "text/plain": summary,
-            **bundle(self, standalone(slopes.tally_html(self._study), slopes.entry_html(self.entry))),
-        }
+    def static(self) -> tuple[str, Html]:
+        markup = standalone(Html(self._overview.html), Html(self._close_up.html))
+        return f"Gradient of {self._study.name}: {self.entry}", markup
 
     def _show(self, entry: Entry, name: str, index: Index) -> None:
         self.entry, study = entry, self._study

@@ -88,4 +88,4 @@ def report_bundle(shown: Report | Counterexample) -> dict[str, Any]:
         shown = shown.counterexample
     from oplab.views.explorer import Explorer
 
-    return Explorer(shown).bundle()
+    return Explorer(shown)._repr_mimebundle_()

@@ -13,10 +13,17 @@ async function copy(button) {
   }
 }
 
+// Else Enter on a button would edit the cell, and D twice delete it. Shift+Enter, Ctrl+S and Escape stay the notebook's.
+// JupyterLab heeds the attribute only on the element that has the focus.
+function keepPlainKeys({ target, key, shiftKey, ctrlKey, metaKey, altKey }) {
+  if (!target.closest?.(".oplab-root")) return;
+  const isNotebooks = ctrlKey || metaKey || altKey || key === "Escape" || (shiftKey && key === "Enter");
+  target.toggleAttribute("data-lm-suppress-shortcuts", !isNotebooks);
+}
+
 function render({ model, el }) {
   el.classList.add("oplab-root", "oplab-surface");
-  // Keeps the notebook's own shortcuts, such as the arrows, away from what has the focus here.
-  el.dataset.lmSuppressShortcuts = "true";
+  addEventListener("keydown", keepPlainKeys, true);
 
   const draw = () => {
     const key = el.contains(document.activeElement) && document.activeElement.dataset.key;

@@ -33,12 +33,12 @@ def chromium():
 
 def missing_requirement():
     if not importlib.util.find_spec("playwright"):
-        return "playwright is not installed: pip install 'oplab[browser]'"
+        return "playwright is not installed: pip install playwright"
     return None if chromium() else "Chromium is not on PATH"
 
 
 class JupyterLab:
-    """A context manager. `page` is the Playwright page, and `folder` the kernel's working directory."""
+    """A context manager. `page` is Playwright's, `cells` the open notebook's, and `folder` the kernel's working directory."""
 
     def __init__(self, home, scale=1):
         self.home, self.folder, self.scale = Path(home), Path(home) / "work", scale
@@ -123,6 +123,8 @@ class JupyterLab:
             f"name => {_PANEL}?.context?.path === name && {_PANEL}.sessionContext.session?.kernel?.status === 'idle'",
             arg=name,
         )
+        self.page.evaluate(f"name => {_PANEL}.node.dataset.notebook = name", name)
+        self.cells = self.page.locator(f"[data-notebook='{name}'] .jp-Cell")
 
     def _command(self, name, **arguments):
         """`evaluate` has no timeout of its own, so the command is started there and waited for here."""
@@ -134,10 +136,6 @@ class JupyterLab:
             [name, arguments],
         )
         self.page.wait_for_function("window.done")
-
-    @property
-    def cells(self):
-        return self.page.locator(".jp-NotebookPanel:not(.lm-mod-hidden) .jp-Cell")
 
     def _require_no_error(self, first_cell=0):
         outputs = self.page.evaluate(

@@ -101,15 +101,15 @@ def test_an_error_takes_the_place_of_the_result(builder):
 
 
 def test_undo_and_a_refused_append_leave_the_graph_as_it_was():
-    graph = oplab.trace(lambda x: ops.relu(x), np.ones(3, "int32"), outputs="y")
+    graph = oplab.trace(lambda x: ops.abs(x), np.ones(3, "int32"), outputs="y")
     before = str(graph)
     builder = views.operator_builder("matmul", graph=graph)
     with pytest.raises(oplab.InputError, match="matmul"):
-        builder.append(["relu", "new"])
+        builder.append(["abs", "new"])
     assert str(graph) == before
     builder.select("negative")
     builder.append(name="flipped")
-    assert graph(np.int32([1, -2, 3])).tolist() == [-1, 0, -3]
+    assert graph(np.int32([1, -2, 3])).tolist() == [-1, -2, -3]
     builder.undo()
     assert str(graph) == before
     with pytest.raises(oplab.InputError, match="nothing to undo"):
@@ -117,7 +117,7 @@ def test_undo_and_a_refused_append_leave_the_graph_as_it_was():
 
 
 def test_the_script_builds_the_same_graph(builder):
-    builder.append(["it's \"x\"\n"], "<a>")
+    builder.append(['it\'s "x"\n'], "<a>")
     builder.select("dropout")
     builder.append()
     builder.select("hstack")

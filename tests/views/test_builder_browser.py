@@ -33,7 +33,7 @@ def test_search_edit_time_check_build_and_export(lab):
     expect(output.locator(".oplab-line")).to_contain_text("oplab.ops.cumsum(x, axis=1)")
 
     press(output, "Time")
-    expect(output.locator(".oplab-outcome")).to_contain_text("a call on cpu, for 2 elements")
+    expect(output.locator(".oplab-outcome")).to_contain_text(re.compile(r"definition.*float32\[1, 2\].* ±"))
     press(output, "Check")
     expect(output.locator(".oplab-outcome")).to_contain_text("PASS")
 
@@ -58,7 +58,7 @@ def test_a_new_operator_is_checked_where_it_is_written(lab):
     source = editor.input_value().replace("@numba.njit\n", "")
     editor.fill(source.replace("out[i] = x[i] *", "out[i] = abs(x[i]) *"))
     press(output, "Define and check")
-    expect(output.locator(".oplab-outcome")).to_contain_text(re.compile("FAIL.*my_op, forward"))
+    expect(output.locator(".oplab-nested")).to_contain_text(re.compile("FAIL.*my_op, forward"))
     expect(output.locator(".oplab-catalogue option:checked")).to_have_text("my_op (yours)")
     editor.fill(source + "def (")
     press(output, "Define and check")

@@ -50,8 +50,8 @@ def test_stepping_runs_each_node_once_and_shows_only_what_has_run():
     view.step(-1)
     assert (view.selected, len(calls)) == ("counted", 2)
     assert by_name(view._canvas, view._canvas.marks) == {"counted": "selected", "counted_1": "pending"}
-    assert "101.0" in text(view._tensors)
-    assert "102.0" not in text(view._tensors)
+    assert ">101.0<" in view._tensors.html
+    assert ">102.0<" not in view._tensors.html
 
 
 @pytest.mark.parametrize(

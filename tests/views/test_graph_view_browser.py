@@ -29,12 +29,12 @@ def press(output, name):
 
 def test_step_inspect_find_the_nan_and_see_the_gradient(lab):
     output = lab.run(SETUP + "views.graph_view(graph, workspace)")
-    side = output.locator(".oplab-side")
+    side = output.locator(".oplab-inspector")
     expect(output.locator("g.edge").filter(has_text="float32[2, 1]")).to_have_count(1)
     press(output, "Step")
     expect(output.locator("g.selected")).to_contain_text("exp")
     expect(output.locator("[data-name=exp] td").nth(2)).to_have_text("inf")
-    output.locator(".oplab-viewport").press("ArrowDown")
+    output.get_by_role("application").press("ArrowDown")
     expect(side).to_contain_text("axis=1, keepdims=True")
     expect(output.get_by_text("2 of 3")).to_be_visible()
     press(side, "other")
@@ -62,7 +62,7 @@ def test_pan_zoom_and_save_a_displayed_graph_with_hostile_names(lab):
     output = lab.run(SETUP + f"graph.node('sum').name = {name!r}\ngraph")
     target = node(output, name)
     target.click()
-    expect(output.locator(".oplab-side b")).to_have_text(name)
+    expect(output.locator(".oplab-inspector b")).to_have_text(name)
     start = target.bounding_box()
     press(output, "Zoom in")
     zoomed = target.bounding_box()

@@ -30,7 +30,7 @@ def test_the_tours_explorer_is_clicked_through(lab):
     explorer.get_by_role("slider", name="step").press("ArrowRight")
     expect(caption).to_contain_text("Step 1 of")
     lab.page.keyboard.press("ArrowRight")  # the focus has survived the redrawing
-    expect(explorer.locator(".oplab-line")).to_contain_text("found.steps[2]")
+    expect(explorer.locator(".oplab-line")).to_contain_text("report.counterexample.steps[2]")
     button(explorer, "Play").click()
     expect(caption).to_contain_text("the smallest")
 

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import ast
 import math
-import statistics
-import timeit
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,24 +48,9 @@ class Call:
         """On copies, so that a kernel that writes into its inputs cannot change the next run."""
         return self.operator(*map_leaves(np.copy, self.inputs), **self.attrs, device=self.device)
 
-    def seconds(self) -> tuple[float, float]:
-        """The median time of a call, and that of the NumPy definition alone."""
-        inputs, attrs = self.operator.bind(map_leaves(np.copy, self.inputs), self.attrs)
-        return (
-            _median_seconds(lambda: self.operator(*inputs, **attrs, device=self.device)),
-            _median_seconds(lambda: self.operator.definition(*inputs, **attrs)),
-        )
-
     @property
     def elements(self) -> int:
         return sum(array.size for array in leaves(self.inputs))
-
-
-def _median_seconds(function: Any) -> float:
-    timer = timeit.Timer(function)
-    timer.timeit(1)  # Compilation stays out of the figure.
-    calls = max(1, int(0.02 / timer.timeit(1)))
-    return statistics.median(timer.repeat(7, calls)) / calls
 
 
 class _NamedNumbers(ast.NodeTransformer):

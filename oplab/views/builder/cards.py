@@ -63,6 +63,10 @@ def operator_card(operator: Operator, *, folded: bool) -> Html:
     )
 
 
+def static_card(operator: Operator) -> Html:
+    return join(tag("style", Html(_STYLE)), standalone(tag("div.boxed", operator_card(operator, folded=False))))
+
+
 def operator_bundle(operator: Operator) -> dict[str, Any]:
     """Plain markup: nothing in it needs a kernel."""
-    return {"text/html": str(join(tag("style", Html(_STYLE)), standalone(operator_card(operator, folded=False))))}
+    return {"text/html": str(static_card(operator))}

@@ -40,9 +40,7 @@ def test(call: Call, graph: Graph) -> str:
     writer.taken.add("graph")
     operator, stem = writer.value(call.operator), re.sub(r"\W", "_", call.operator.name, flags=re.ASCII)
     device = [] if call.device == "cpu" else [f"device={call.device!r}"]
-    arguments = _operands(writer, call)
-    if attrs := _changed(call.operator, call.attrs):
-        arguments.append(f"attrs={{{', '.join(f'{name!r}: {writer.value(each)}' for name, each in attrs.items())}}}")
+    arguments = [*_operands(writer, call), *_attrs(writer, call)]
     example = f"oplab.Example({', '.join(arguments)})"
     tests = {
         stem: [f"oplab.verify({', '.join([operator, *device])})"],
@@ -59,13 +57,24 @@ def test(call: Call, graph: Graph) -> str:
 
 def call_line(call: Call) -> str:
     """The call alone, with the inputs under their own names."""
-    writer = CodeWriter({})
-    given = [
-        name if operand is not None else "None"
-        for name, operand in zip(call.operator.input_names, call.operands, strict=True)
-    ]
-    arguments = [*_trimmed(given), *_keywords(writer, call.operator, call.attrs, call.device)]
+    arguments = [*_given(call), *_keywords(CodeWriter({}), call.operator, call.attrs, call.device)]
     return f"{short_name(call.operator)}({', '.join(arguments)})"
+
+
+def benchmark_line(call: Call, sweep: bool) -> str:
+    inputs = [] if sweep else [f"[{', '.join(_given(call))}]"]
+    arguments = [short_name(call.operator), *inputs, *_attrs(CodeWriter({}), call), f"device={call.device!r}"]
+    return f"oplab.benchmark({', '.join(arguments)})"
+
+
+def _given(call: Call) -> list[str]:
+    pairs = zip(call.operator.input_names, call.operands, strict=True)
+    return _trimmed(["None" if operand is None else name for name, operand in pairs])
+
+
+def _attrs(writer: CodeWriter, call: Call) -> list[str]:
+    entries = [f"{name!r}: {writer.value(each)}" for name, each in _changed(call.operator, call.attrs).items()]
+    return [f"attrs={{{', '.join(entries)}}}"] if entries else []
 
 
 def short_name(operator: Operator) -> str:

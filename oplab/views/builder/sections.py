@@ -12,7 +12,7 @@ from oplab import ops
 from oplab.graph import Graph
 from oplab.nesting import leaves
 from oplab.operators import Operator, registry
-from oplab.views.base import Panel, discard, row, set_visible
+from oplab.views.base import Panel, hold, row, set_visible
 from oplab.views.builder import export, templates
 from oplab.views.builder.call import Call
 from oplab.views.builder.draft import Draft
@@ -58,6 +58,7 @@ class GraphSection(widgets.VBox):
     def __init__(self, owner: Panel, graph: Graph, append: Callable[[], Any], undo: Callable[[], Any]) -> None:
         self.draft = Draft(graph)
         self._wires: dict[str, widgets.Combobox] = {}
+        self._blobs: Sequence[str | None] = ()
         self._wiring, self._canvas = row().add_class("oplab-attributes"), Canvas()
         self._name = widgets.Text(placeholder="automatic", layout={"width": "110px"}).add_class("oplab-mono")
         self._undo = owner.button("Undo", undo, tooltip="Remove the node that was appended last")
@@ -79,20 +80,20 @@ class GraphSection(widgets.VBox):
         """A box for each operand. The first continues from the graph's result, and the rest start as new inputs."""
         graph, names = self.draft.graph, [operand.name for operand in leaves(call.operands)]
         if afresh or names != list(self._wires):
-            old, self._wires = self._wiring.children, {}
+            self._wires, self._blobs = {}, blobs
             for name in names:
                 self._wires[name] = widgets.Combobox(layout={"width": "110px"}).add_class("oplab-mono")
-            self._wiring.children = [row(label(name), box) for name, box in self._wires.items()]
-            for each in old:
-                discard(each)
+            hold(self._wiring, *(row(label(name), box) for name, box in self._wires.items()))
             last = [value.name for value in graph.output_values[-1:]]
             for position, (name, box) in enumerate(self._wires.items()):
                 stem = name.replace("[", "_").rstrip("]")
                 fresh = next(each for each in chain([stem], (f"{stem}{n}" for n in count(2))) if each not in graph)
-                box.value = last[0] if last and not position else fresh
+                box.value = last[0] if last and not position else blobs[position] or fresh
                 box.options = [value.name for value in graph.values[-200:]]
-        for box, blob in zip(self._wires.values(), blobs, strict=True):
-            box.value = blob or box.value
+        for box, blob, earlier in zip(self._wires.values(), blobs, self._blobs, strict=True):
+            if blob and blob != earlier:
+                box.value = blob
+        self._blobs = blobs
 
     def draw(self) -> None:
         graph = self.draft.graph.copy()

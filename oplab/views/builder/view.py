@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import ipywidgets as widgets
@@ -11,37 +12,40 @@ import numpy as np
 from oplab.checker import Report, check
 from oplab.errors import DefinitionError
 from oplab.graph import Graph
-from oplab.nesting import leaves
+from oplab.nesting import leaves, map_leaves
 from oplab.operators import Operator, registry
-from oplab.operators import operator as operators
+from oplab.operators.operator import DEVICES
 from oplab.runtime import Workspace
-from oplab.views.base import Panel, discard, row, set_visible
+from oplab.runtime.devices import problem_with
+from oplab.timing import Benchmark, benchmark
+from oplab.views import speeds
+from oplab.views.base import Panel, hold, row, set_visible
 from oplab.views.builder import export, templates
 from oplab.views.builder.call import Call
-from oplab.views.builder.cards import Card, operator_card
+from oplab.views.builder.cards import Card, operator_card, static_card
 from oplab.views.builder.fields import label
 from oplab.views.builder.form import Form
 from oplab.views.builder.sections import Catalogue, Editor, GraphSection
+from oplab.views.explorer import Explorer
 from oplab.views.graph.blobs import tensor_of
 from oplab.views.graph.canvas import Sheet
-from oplab.views.graph.scene import format_seconds
-from oplab.views.markup import badge, code_block, tag
-from oplab.views.reports import counterexample_html, report_html
+from oplab.views.markup import Html, code_block, tag
+from oplab.views.reports import report_html
 from oplab.views.tensor_view import TensorView
+from oplab.views.tensors import Tensor
 
 LIVE_ELEMENTS = 100_000
 """Larger inputs get their types inferred on each edit, and are run only on request."""
+_LIVE_SIMULATED_ELEMENTS = 2000
 CHECK_SECONDS = 20
 _OUTPUTS_SHOWN = 8
 _TABS = ("Add to a graph", "As Python", "As a test")
 
 
 class OperatorBuilder(Panel):
-    """Opens on `operator`. Inputs can be taken from `workspace`, and calls are appended to `graph`, in place."""
+    """Made by `oplab.views.operator_builder`."""
 
-    def __init__(
-        self, operator: Operator | str = "softmax", *, workspace: Workspace | None = None, graph: Graph | None = None
-    ) -> None:
+    def __init__(self, operator: Operator | str, workspace: Workspace | None, graph: Graph | None) -> None:
         operator = _as_operator(operator)
         super().__init__()
         self.workspace = Workspace() if workspace is None else workspace
@@ -59,19 +63,27 @@ class OperatorBuilder(Panel):
     def operator(self) -> Operator:
         return self._form.operator
 
+    @property
+    def device(self) -> str:
+        """Where calls run and are checked: `"cpu"`, `"cuda"` or `"cuda-sim"`."""
+        return self._device.value
+
+    @device.setter
+    def device(self, device: str) -> None:
+        self.operator.kernel_for(device)
+        self._device.value = device
+
     def select(self, operator: Operator | str) -> None:
         """Shows an operator, on inputs drawn for it."""
         operator = _as_operator(operator)
-        old, self._form = self._holder.children, Form(self, operator, self.workspace, self._refresh)
-        self._holder.children = [self._form]
-        for form in old:
-            discard(form)
+        self._form = Form(self, operator, self.workspace, self._refresh)
+        hold(self._holder, self._form)
         self._catalogue.show(operator.key)
         self._card.show(operator_card(operator, folded=True))
-        self._outcome.show()
+        self._clear_outcome()
         self._outputs.show_tensors([])
-        self._form.draw()
         self._offer_devices()
+        self._form.draw()
         self._refresh(rewire=True)
 
     def draw(self) -> None:
@@ -79,38 +91,34 @@ class OperatorBuilder(Panel):
         attrs = self._form.draw()
         self._refresh()
         arguments = f"{export.short_name(self.operator)}, seed={self._form.seed}{f', attrs={attrs!r}' * bool(attrs)}"
-        self.show_line(f"from oplab.checker.sampling import sample\n\nexample = sample({arguments})")
+        self.show_line(f"oplab.sample({arguments}).inputs")
 
     def run(self) -> None:
         self._refresh(run=True)
 
-    def check(self) -> None:
-        device, operator = self._device.value, self.operator
-        self._outcome.show(tag("span.faint", "Checking…"))
-        try:
+    def check(self) -> Report:
+        """Checks the operator on generated inputs. A failure opens in the explorer."""
+        device, operator = self.device, self.operator
+        with self._busy("Checking…"):
             self.report = report = check(operator, device=device, seconds=CHECK_SECONDS)
-        finally:
-            self._outcome.show()
-        found = report.counterexample
-        self._outcome.show(
-            counterexample_html(found) if found else report_html(report),
-            found and tag("div.faint", "Show the builder's .report in a cell to explore it."),
-        )
+        if report.counterexample:
+            hold(self._explorer, Explorer(report))
+        else:
+            self._outcome.show(report_html(report))
         self.show_line(f"oplab.check({export.short_name(operator)}, device={device!r}, seed={report.seed})")
+        return report
 
-    def time(self) -> None:
-        """Times the call on the chosen inputs, beside the NumPy definition."""
+    def time(self, *, sweep: bool = False) -> Benchmark:
+        """Times the kernel beside the definition and a copy: on the chosen inputs, or over a `sweep` of sizes."""
         call = self._call()
-        with np.errstate(all="ignore"):
-            seconds, definition = call.seconds()
-        small = call.elements < LIVE_ELEMENTS and " At this size most of it is the cost of a call: try random inputs."
-        self._outcome.show(
-            badge(format_seconds(seconds), "faint"),
-            f"a call on {call.device}, for {call.elements:,} elements. ",
-            f"The NumPy definition takes {format_seconds(definition)}.",
-            small and tag("span.faint", small),
-        )
-        self.show_line(f"%timeit {export.call_line(call)}")
+        with self._busy("Timing…"):
+            inputs = None if sweep else map_leaves(np.copy, call.inputs)
+            result = benchmark(call.operator, inputs, attrs=call.attrs, device=call.device)
+        is_small = not sweep and call.elements < LIVE_ELEMENTS
+        advice = "At this size most of the time is the cost of a call: try random inputs, or Time by size."
+        self._outcome.show(speeds.benchmark_html(result), is_small and tag("div.faint", advice))
+        self.show_line(export.benchmark_line(call, sweep))
+        return result
 
     def append(self, wires: Sequence[str] | None = None, name: str = "") -> None:
         """Adds the call to `graph`. `wires` names a value for each operand, and a new name becomes an input."""
@@ -141,16 +149,37 @@ class OperatorBuilder(Panel):
         """A pytest file that verifies the operator, this call and the graph."""
         return export.test(self._call(), self.graph)
 
+    def static(self) -> tuple[str, Html]:
+        return f"The operator builder, on {self.operator!r}", static_card(self.operator)
+
     # Drawing
 
     def _call(self) -> Call:
-        return self._form.call(self._device.value)
+        return self._form.call(self.device)
 
     def _offer_devices(self) -> None:
-        self._is_filling, chosen = True, self._device.value
-        self._device.options = [each for each in operators.DEVICES if each == "cpu" or each in self.operator.kernels]
-        self._device.value = chosen if chosen in self._device.options else self._device.options[0]
+        """Those that can run one of the operator's kernels, and the CPU, which has at least the definition."""
+        kernels, chosen = self.operator.kernels, self._device.value
+        options = [name for name, kernel in DEVICES.items() if name == "cpu" or kernel in kernels]
+        if "cuda" in kernels and "cpu" not in kernels and not self.operator.built_in:
+            chosen = "cuda-sim" if problem_with("cuda") else "cuda"
+        self._is_filling = True
+        self._device.options = options
+        self._device.value = chosen if chosen in options else "cpu"
         self._is_filling = False
+
+    def _clear_outcome(self) -> None:
+        self._outcome.show()
+        hold(self._explorer)
+
+    @contextlib.contextmanager
+    def _busy(self, words: str) -> Iterator[None]:
+        self._clear_outcome()
+        self._outcome.show(tag("span.faint", words))
+        try:
+            yield
+        finally:
+            self._outcome.show()
 
     def _refresh(self, run: bool = False, rewire: bool = False) -> None:
         """Whatever an edit made stale goes first, so that an error never stands beside an older result."""
@@ -164,27 +193,13 @@ class OperatorBuilder(Panel):
             self.show_line(export.call_line(call))
             self._graph.offer(call, [field.blob for field in self._form.tensors if field.is_given], rewire)
             types = call.infer()
-            if run or call.elements <= LIVE_ELEMENTS:
+            if run or call.elements <= (_LIVE_SIMULATED_ELEMENTS if call.device == "cuda-sim" else LIVE_ELEMENTS):
                 with np.errstate(all="ignore"):
                     self.output = call.run()
-                arrays = leaves(self.output)
-                names = (
-                    ["result"]
-                    if isinstance(self.output, np.ndarray)
-                    else [f"result[{at}]" for at in range(len(arrays))]
-                )
-                shown = [tensor_of(*pair) for pair in zip(names, arrays[:_OUTPUTS_SHOWN], strict=False)]
-                shown += [tag("span.faint", f"and {len(arrays) - len(shown):,} more")] * (len(arrays) > len(shown))
+                shown = _results(self.output)
             else:
-                inferred = ", ".join(map(repr, leaves(types)))
-                shown = [
-                    tag(
-                        "div",
-                        tag("b", "result "),
-                        tag("span.mono", inferred),
-                        tag("span.faint", " Press Run to compute it."),
-                    )
-                ]
+                inferred = tag("span.mono", ", ".join(map(repr, leaves(types))))
+                shown = [tag("div", tag("b", "result "), inferred, tag("span.faint", " Press Run to compute it."))]
         finally:
             self._outputs.show_tensors(shown)
         self._show_tab()
@@ -202,9 +217,10 @@ class OperatorBuilder(Panel):
         new = widgets.ToggleButton(description="New operator", tooltip="Write one, starting from a template")
         self.watch(new, lambda shown: set_visible(self._editor, shown))
         self._catalogue = Catalogue(self, self.select, new)
-        self._card, self._holder, self._outputs = Card(), widgets.VBox(), TensorView(self)
+        self._card, self._outputs = Card(), TensorView(self)
+        self._holder, self._explorer = widgets.VBox(), widgets.VBox().add_class("oplab-nested")
         self._outcome, self._code = Card().add_class("oplab-outcome"), Sheet()
-        self._device, self._is_filling = widgets.Dropdown(layout={"width": "96px"}), False
+        self._device, self._is_filling = widgets.Dropdown(tooltip="Device", layout={"width": "96px"}), False
         self.watch(self._device, lambda _: self._is_filling or self._refresh())
         self._graph = GraphSection(self, self.graph, lambda: self.append(name=self._graph.name), self.undo)
         self._graph.draw()
@@ -216,11 +232,20 @@ class OperatorBuilder(Panel):
             self.button("Draw inputs", self.draw, tooltip="Draw other valid inputs").add_class("oplab-spring"),
             self.button("Run", self.run),
             self.button("Time", self.time, tooltip="Time this call, beside the NumPy definition"),
+            self.button("Time by size", lambda: self.time(sweep=True), tooltip="Time it on inputs of growing size"),
             self.button("Check", self.check, tooltip="Check the operator on generated inputs", primary=True),
         )
         main = [self._editor, self._card, self._holder, actions, self.problem, self._outputs, self._outcome]
-        columns = [self._catalogue, widgets.VBox([*main, self._tabs, self._graph, self._code]).add_class("oplab-main")]
+        main += [self._explorer, self._tabs, self._graph, self._code]
+        columns = [self._catalogue, widgets.VBox(main).add_class("oplab-main")]
         self.lay_out(widgets.HBox(columns).add_class("oplab-columns"))
+
+
+def _results(output: Any) -> list[Tensor | Html]:
+    arrays = leaves(output)
+    names = ["result"] if isinstance(output, np.ndarray) else [f"result[{at}]" for at in range(len(arrays))]
+    shown = [tensor_of(*pair) for pair in zip(names, arrays[:_OUTPUTS_SHOWN], strict=False)]
+    return [*shown, *[tag("span.faint", f"and {len(arrays) - len(shown):,} more")] * (len(arrays) > len(shown))]
 
 
 def _as_operator(operator: Operator | str) -> Operator:

@@ -11,7 +11,8 @@ import numpy as np
 
 from oplab.runtime import Workspace
 from oplab.types import TensorType, is_float
-from oplab.views.base import Panel, bundle
+from oplab.views import variables
+from oplab.views.base import Panel
 from oplab.views.graph.canvas import VIEW_STYLE, Sheet
 from oplab.views.graph.walk import flaw
 from oplab.views.markup import Html, badge, join, standalone, tag
@@ -69,7 +70,10 @@ class WorkspaceView(Panel):
 
     def select(self, name: str) -> None:
         self._show(name)
-        self.show_line(f"workspace[{name!r}]")
+        self.show_line(f"{variables.name_of(self.workspace, 'workspace')}[{name!r}]")
+
+    def static(self) -> tuple[str, Html]:
+        return repr(self.workspace), join(tag("style", Html(VIEW_STYLE)), standalone(Html(self._list.html)))
 
     def _show(self, name: str | None) -> None:
         workspace, count = self.workspace, len(list(self.workspace))
@@ -83,5 +87,4 @@ class WorkspaceView(Panel):
 
 
 def workspace_bundle(workspace: Workspace) -> dict[str, Any]:
-    view = WorkspaceView(workspace)
-    return bundle(view, join(tag("style", Html(VIEW_STYLE)), standalone(Html(view._list.html))))
+    return WorkspaceView(workspace)._repr_mimebundle_()

@@ -3,6 +3,7 @@
 const SVG = "http://www.w3.org/2000/svg";
 const NATURAL = 1.2; // pixels to a point
 const LEGIBLE = 0.95;
+const BARELY_LEGIBLE = 0.75;
 const BADGE_ROOM = 24;
 const MARGIN = 14;
 const DRAG_FROM = 4;
@@ -11,9 +12,9 @@ const PAN_STEP = 60;
 function render({ model, el }) {
   el.classList.add("oplab-canvas");
   el.innerHTML = `
-    <div class="oplab-viewport" tabindex="0" role="application" data-lm-suppress-shortcuts="true"
+    <div class="oplab-viewport" tabindex="0" role="application"
       aria-label="Graph. Up and down choose a node, shift with the arrows pans, plus and minus zoom, 0 fits."></div>
-    <div class="oplab-caption"></div>
+    <div class="oplab-extent"></div>
     <div class="oplab-zoom">
       <button aria-label="Zoom in" title="Zoom in (+, or Ctrl and the wheel)">+</button>
       <button aria-label="Zoom out" title="Zoom out (-)">−</button>
@@ -40,8 +41,8 @@ function render({ model, el }) {
     place((width - size.width * scale) / 2, Math.max(MARGIN, (height - size.height * scale) / 2), scale);
   }
 
-  function reveal() {
-    const target = element(model.get("focused"));
+  function reveal(id) {
+    const target = element(id);
     if (!target) return;
     const [box, frame] = [target.getBoundingClientRect(), viewport.getBoundingClientRect()];
     const centred = (offset, start, length, from, room, whole) => {
@@ -58,9 +59,10 @@ function render({ model, el }) {
   function reset() {
     if (!viewport.clientWidth) return;
     mark();
-    if (moved) return;
-    fit(LEGIBLE);
-    reveal();
+    if (moved || !svg) return;
+    const across = (viewport.clientWidth - 2 * MARGIN) / size.width;
+    fit(across < BARELY_LEGIBLE ? LEGIBLE : Math.min(LEGIBLE, across));
+    reveal(model.get("focused") || "node-0");
   }
 
   function zoom(factor, x = viewport.clientWidth / 2, y = viewport.clientHeight / 2) {
@@ -114,7 +116,7 @@ function render({ model, el }) {
     badge.classList.add("badge");
     text.textContent = words;
     const width = text.getComputedTextLength() + 8;
-    badge.setAttribute("transform", `translate(${shape.x + shape.width - 4}, ${shape.y + shape.height / 2})`);
+    badge.setAttribute("transform", `translate(${shape.x + shape.width - Math.min(width - 6, 14)}, ${shape.y - 1})`);
     for (const [name, value] of Object.entries({ y: -6, width, height: 12, rx: 6 })) pill.setAttribute(name, value);
     for (const [name, value] of Object.entries({ x: 4, y: 3 })) text.setAttribute(name, value);
   }
@@ -172,12 +174,12 @@ function render({ model, el }) {
     Object.assign(document.createElement("a"), { href: url, download: filename }).click();
     URL.revokeObjectURL(url);
   });
-  const caption = () => (el.querySelector(".oplab-caption").textContent = model.get("caption"));
+  const caption = () => (el.querySelector(".oplab-extent").textContent = model.get("caption"));
   model.on("change:caption", caption);
   model.on("change:svg", draw);
   model.on("change:marks", mark);
   model.on("change:badges", mark);
-  model.on("change:focused", reveal);
+  model.on("change:focused", () => reveal(model.get("focused")));
 
   const observer = new ResizeObserver(reset);
   observer.observe(viewport);

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 from collections.abc import Callable
 from importlib import resources
 
@@ -11,7 +12,7 @@ import traitlets
 from oplab.errors import OplabError
 from oplab.graph import Graph, Node, Value
 from oplab.views.base import Surface
-from oplab.views.markup import STYLESHEET, tag
+from oplab.views.markup import STYLESHEET, Html, tag
 
 NODES_DRAWN = 60
 _EDGES_PER_NODE = 4
@@ -81,6 +82,13 @@ class Canvas(anywidget.AnyWidget):
         value = self.graph.value((self.part.values if kind == "value" else self.part.output_values)[int(position)].name)
         beyond = [node for node in value.consumers if kind == "output" and node.name not in self._ids]
         return beyond[0] if beyond else value.producer or value
+
+    def picture(self) -> Html:
+        """The drawing without its marks, as an image, which needs no script and no stylesheet."""
+        if not self.svg.startswith("<svg"):
+            return Html(self.svg)
+        source = "data:image/svg+xml;base64," + base64.b64encode(self.svg.encode()).decode()
+        return tag("figure", tag("img", src=source, alt=self.graph.name), tag("figcaption", self.caption))
 
     def download(self, filename: str) -> None:
         self.send({"filename": filename, "stylesheet": _DRAWING_STYLE})

@@ -13,8 +13,9 @@ from oplab.graph import Node, Value
 from oplab.graph.nodes import format_attribute
 from oplab.rewrite import Matches
 from oplab.rewrite.matching import call_of
+from oplab.timing.clock import format_seconds
 from oplab.views.graph.blobs import blob_table, link
-from oplab.views.graph.scene import Scene, format_seconds
+from oplab.views.graph.scene import Scene
 from oplab.views.markup import Html, badge, facts, join, tag
 from oplab.views.reports import verdict_badge
 
@@ -24,7 +25,7 @@ _BLOBS_LISTED = 30
 
 def listed(items: Iterable[Any], separator: Any = ", ") -> Html:
     items = list(items)
-    shown = [*items[:_LISTED], *([f"and {len(items) - _LISTED:,} more"] if len(items) > _LISTED else [])]
+    shown = [*items[:_LISTED], f"and {len(items) - _LISTED:,} more"] if len(items) > _LISTED + 1 else items
     return join((separator if position else "", item) for position, item in enumerate(shown))
 
 
@@ -53,7 +54,7 @@ def about_graph(scene: Scene) -> Html:
 
 
 def _typed(value: Value, name: str = "") -> Html:
-    return join(name or value.name, " ", tag("span.faint", value.type or "?"))
+    return join(name or value.name, " ", tag("span.faint.type", value.type or "?"))
 
 
 def about_node(scene: Scene, node: Node) -> Html:

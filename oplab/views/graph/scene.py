@@ -10,6 +10,7 @@ from oplab.graph import Graph, Node
 from oplab.graph.analysis import ancestry
 from oplab.rewrite import Matches
 from oplab.runtime import Step, Timings
+from oplab.timing.clock import format_seconds
 from oplab.views.graph.walk import Walk, flaw_of
 from oplab.views.markup import Html
 
@@ -95,8 +96,3 @@ class Scene:
 
 def _identity(node: Node) -> tuple[object, ...]:
     return node.name, node.op, node.device, *node.shown_attrs()
-
-
-def format_seconds(seconds: float) -> str:
-    scale, unit = (1e6, "µs") if seconds < 999.5e-6 else (1e3, "ms") if seconds < 0.9995 else (1, "s")
-    return f"{seconds * scale:.3g} {unit}"

@@ -21,9 +21,9 @@ Arrays = Workspace | Mapping[str, Any] | Sequence[Any] | np.ndarray
 class Scenes(dict[str, Scene]):
     """By name: `Graph`, `Gradient`, `Before` and `Rewrite`. Each is made when it is first asked for."""
 
-    def __init__(self, graph: Graph, after: Graph | None, pattern: Pattern | None) -> None:
+    def __init__(self, graph: Graph, variable: str, after: Graph | None, pattern: Pattern | None) -> None:
         super().__init__()
-        self.graph, self.after, self.pattern = graph, after, pattern
+        self.graph, self.variable, self.after, self.pattern = graph, variable, after, pattern
         self.blobs: dict[str, np.ndarray] | None = None
 
     def feed(self, inputs: Arrays) -> None:
@@ -39,7 +39,7 @@ class Scenes(dict[str, Scene]):
 
     def __missing__(self, name: str) -> Scene:
         if name == "Graph":
-            self[name] = scene = self._scene(self.graph, "graph")
+            self[name] = scene = self._scene(self.graph, self.variable)
             if self.pattern:
                 matches = self.pattern.find(scene.graph)
                 scene.highlight_matches(matches)
@@ -49,7 +49,7 @@ class Scenes(dict[str, Scene]):
             scene.summary = details.about_gradient(scene)
         else:
             assert self.after is not None
-            before, after = self._scene(self.graph, "graph"), self._scene(self.after, "after")
+            before, after = self._scene(self.graph, self.variable), self._scene(self.after, "after")
             changes = before.highlight_differences(after, "removed"), after.highlight_differences(before, "added")
             before.summary = after.summary = details.about_rewrite(before, after, *changes)
             self.update(Before=before, Rewrite=after)

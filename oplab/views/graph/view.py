@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import base64
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import ipywidgets as widgets
@@ -17,11 +16,13 @@ from oplab.errors import DefinitionError, InputError
 from oplab.graph import Graph, Node
 from oplab.rewrite import Pattern
 from oplab.runtime import Workspace
-from oplab.views.base import Event, Panel, bundle, row, set_visible
+from oplab.timing.clock import format_seconds
+from oplab.views import variables
+from oplab.views.base import Event, Panel, row, set_visible
 from oplab.views.graph import details
 from oplab.views.graph.blobs import link, tensor_of
 from oplab.views.graph.canvas import NODES_DRAWN, Canvas, Sheet
-from oplab.views.graph.scene import Scene, format_seconds
+from oplab.views.graph.scene import Scene
 from oplab.views.graph.scenes import Arrays, Scenes
 from oplab.views.graph.walk import Walk, flaw_of
 from oplab.views.markup import Html, badge, tag
@@ -29,23 +30,10 @@ from oplab.views.tensor_view import TensorView
 
 CHECK_SECONDS = 20
 _TENSORS_SHOWN = 4
-_TAB_LINES = {
-    "Graph": "",
-    "Gradient": "gradient = oplab.gradient_graph(graph, ones=True, value=True)",
-    "Rewrite": "after = rewrite(graph)",
-}
 
 
 class GraphView(Panel):
-    """Draws a copy of `graph`, and steps through it if it has `inputs`.
-
-    Args:
-        inputs: A workspace, arrays in order or by name, or a failing report, whose node at fault is then marked.
-        pattern: A `Pattern`, or a function of `oplab.ops`, whose matches and near misses are marked.
-        rewrite: A function from graph to graph, or its result, to show beside the original.
-        node: The node to open on.
-        limit: How many nodes to draw. Of a larger graph, these are the nearest to the selected one.
-    """
+    """Made by `oplab.views.graph_view`, or by displaying a graph."""
 
     def __init__(
         self,
@@ -66,9 +54,19 @@ class GraphView(Panel):
         """The latest check."""
         given = inputs.counterexample if isinstance(inputs, Report) else inputs
         found = given if isinstance(given, Counterexample) else None
+        self._variable = variable = variables.name_of(graph, "graph")
+        self._workspace = _workspace_code(graph, given)
+        self._tab_lines = {
+            "Graph": "",
+            "Gradient": f"gradient = oplab.gradient_graph({variable}, ones=True, value=True)",
+        }
+        if rewrite is not None:
+            result = variables.name_of(rewrite, "rewrite") + f"({variable})" * (not isinstance(rewrite, Graph))
+            self._tab_lines["Rewrite"] = f"after = {result}"
         graph = graph.retyped(found.inputs) if found else graph.copy()
         after = rewrite.copy() if isinstance(rewrite, Graph) else rewrite(graph) if rewrite else None
-        self._scenes = Scenes(graph, after, pattern if isinstance(pattern, Pattern | None) else Pattern(pattern))
+        pattern = pattern if isinstance(pattern, Pattern | None) else Pattern(pattern)
+        self._scenes = Scenes(graph, variable, after, pattern)
         if given is not None:
             self._scenes.feed(given.inputs if isinstance(given, Counterexample) else given)
         self._name = "Rewrite" if after else "Graph"
@@ -91,8 +89,8 @@ class GraphView(Panel):
         scene = self._scene
         scene.select(None if node is None else scene.graph.node(node))
         self._draw()
-        step = f"next(step for step in workspace.steps({scene.variable}) if step.node.name == {node!r})"
-        self.show_line("" if node is None else step if scene.walk else f"{scene.variable}.node({node!r})")
+        step = f"next(s for s in {self._steps} if s.node.name == {node!r})"
+        self._show_line("" if node is None else step if scene.walk else f"{scene.variable}.node({node!r})")
 
     def step(self, count: int = 1) -> None:
         """Moves along the order of execution: backwards if `count` is negative."""
@@ -115,7 +113,7 @@ class GraphView(Panel):
         else:
             self._say("No node writes a NaN or an inf on these inputs.")
         test = f"any(np.{'isinf' if step and flaw_of(step) == 'inf' else 'isnan'}(y).any() for y in s.outputs.values())"
-        self.show_line(f"next((s for s in workspace.steps({self._scene.variable}) if {test}), None)")
+        self._show_line(f"next((s for s in {self._steps} if {test}), None)")
 
     def show(self, tab: str) -> None:
         """`"Graph"`, `"Gradient"` or, if there is one, `"Rewrite"`."""
@@ -127,14 +125,15 @@ class GraphView(Panel):
         finally:
             self._result.show()
             self._draw()
-        self.show_line(_TAB_LINES[tab])
+        self._show_line("")
 
     def draw_inputs(self) -> None:
         """Steps through ordinary random values from now on."""
         selected = self.selected
         self._scenes.feed(sample(self._scenes.graph).inputs)
+        self._workspace = _workspace_code(self._scenes.graph, f"oplab.sample({self._variable}).inputs")
         self.select(selected)
-        self.show_line("from oplab.checker.sampling import sample\n\ninputs = sample(graph).inputs")
+        self.show_line(self._workspace)
 
     def time(self) -> None:
         """Puts each node's median time on it."""
@@ -144,7 +143,7 @@ class GraphView(Panel):
         self._draw()
         slowest = details.node_links(sorted(scene.order, key=lambda node: -timings.nodes[node.name])[:3])
         self._say(badge(format_seconds(timings.total), "faint"), "for a run. Slowest: ", slowest)
-        self.show_line(f"workspace.profile({scene.variable})")
+        self._show_line(f"{self._workspace}.profile({scene.variable})")
 
     def check(self) -> None:
         """Checks the graph with its gradient or, beside a rewrite, the new graph against the old."""
@@ -160,16 +159,17 @@ class GraphView(Panel):
         found = self.report.counterexample
         self.select((found and self._scenes.blame(self._name, found)) or self.selected)
         self._result.show(details.about_report(self.report))
-        self.show_line(f"oplab.check({'after, reference=graph' if compares else 'graph'}, seed={self.report.seed})")
+        self._show_line(f"oplab.check({'after, reference=' * compares}{self._variable}, seed={self.report.seed})")
 
     def _save_svg(self) -> None:
         scene, canvas = self._scene, self._before if self._name == "Before" else self._canvas
         filename = re.sub(r"[^\w-]+", "_", scene.graph.name)[:100] + ".svg"
         canvas.download(filename)
         part = "" if canvas.centre is None else f".neighbourhood({canvas.centre!r}, {len(canvas.part.nodes)})"
-        self.show_line(
-            f"from pathlib import Path\n\nPath({filename!r}).write_text({scene.variable}{part}.to_svg(), 'utf-8')"
-        )
+        self._show_line(f"pathlib.Path({filename!r}).write_text({scene.variable}{part}.to_svg(), 'utf-8')")
+
+    def static(self) -> tuple[str, Html]:
+        return repr(self._scene.graph), self._canvas.picture()
 
     # Events
 
@@ -193,18 +193,22 @@ class GraphView(Panel):
         computed = {name: array for step in self._scene.steps for name, array in step.outputs.items()}
         if name in computed:
             writer = self._scene.graph.value(name).producer
-            steps = f"workspace.steps({self._scene.variable})"
-            self._show_array(
-                name,
-                computed[name],
-                f"next(s.outputs[{name!r}] for s in {steps} if s.node.name == {writer and writer.name!r})",
-            )
+            line = f"next(s.outputs[{name!r}] for s in {self._steps} if s.node.name == {writer and writer.name!r})"
+            self._show_array(name, computed[name], line)
         else:
-            self._show_array(name, (self._scenes.blobs or {})[name], f"workspace[{name!r}]")
+            self._show_array(name, (self._scenes.blobs or {})[name], f"{self._workspace}[{name!r}]")
 
     def _show_array(self, name: str, array: np.ndarray, line: str) -> None:
         self._tensors.show_tensors([tensor_of(name, array)])
-        self.show_line(line)
+        self._show_line(line)
+
+    def _show_line(self, line: str) -> None:
+        """After the line that makes the graph on show."""
+        self.show_line("\n".join(filter(None, (self._tab_lines[self._tab], line))))
+
+    @property
+    def _steps(self) -> str:
+        return f"{self._workspace}.steps({self._scene.variable})"
 
     # Drawing
 
@@ -225,8 +229,7 @@ class GraphView(Panel):
         self._result.show(details.notice(*words))
 
     def _build(self, limit: int) -> None:
-        tabs = [tab for tab in _TAB_LINES if tab != "Rewrite" or self._scenes.after]
-        self._tabs = widgets.ToggleButtons(options=tabs, value=self._tab).add_class("oplab-tabs")
+        self._tabs = widgets.ToggleButtons(options=list(self._tab_lines), value=self._tab).add_class("oplab-tabs")
         self._slider = widgets.IntSlider(readout=False, tooltip="Step", layout={"flex": "1 1 90px", "width": "auto"})
         self._counter = widgets.Label()
         find = widgets.Text(placeholder="Go to a node by name", continuous_update=False, layout={"width": "160px"})
@@ -245,7 +248,7 @@ class GraphView(Panel):
         self._before, self._canvas = Canvas(limit), Canvas(limit)
         for canvas in (self._before, self._canvas):
             canvas.on_msg(self.guarded(functools.partial(self._on_canvas, canvas)))
-        self._summary, self._result, self._side = Sheet(), Sheet(), Sheet().add_class("oplab-side")
+        self._summary, self._result, self._side = Sheet(), Sheet(), Sheet().add_class("oplab-inspector")
         for sheet in (self._summary, self._result, self._side):
             sheet.on_event(self.guarded(self._on_link))
         self._tensors = TensorView(self).add_class("oplab-below")
@@ -301,10 +304,18 @@ class GraphView(Panel):
         super().close()
 
 
+def _workspace_code(graph: Graph, inputs: Any) -> str:
+    """An expression for a workspace that holds `inputs`, which may be an expression for the arrays."""
+    if isinstance(inputs, Workspace | None):
+        return "workspace" if inputs is None else variables.name_of(inputs, "workspace")
+    if isinstance(inputs, Counterexample):
+        inputs = f"{variables.name_of(inputs, 'counterexample')}.inputs"
+    code = inputs if isinstance(inputs, str) else variables.name_of(inputs, "inputs")
+    if not isinstance(inputs, Mapping):
+        names = [value.name for value in graph.inputs]
+        code = f"dict(zip({names}, {f'[{code}]' if isinstance(inputs, np.ndarray) else code}))"
+    return f"oplab.Workspace({code})"
+
+
 def graph_bundle(graph: Graph) -> dict[str, Any]:
-    view = GraphView(graph)
-    canvas, name = view._canvas, repr(graph)
-    if not canvas.svg.startswith("<svg"):
-        return bundle(view, Html(canvas.svg))
-    picture = tag("img", src="data:image/svg+xml;base64," + base64.b64encode(canvas.svg.encode()).decode(), alt=name)
-    return bundle(view, tag("figure", picture, tag("figcaption", canvas.caption)))
+    return GraphView(graph)._repr_mimebundle_()
