@@ -11,11 +11,11 @@ import numpy as np
 from oplab.autodiff.graphs import Selection, gradient_graph
 from oplab.autodiff.sweep import Sweep
 from oplab.errors import DefinitionError, DTypeError, InputError
-from oplab.graph import Graph, Value
+from oplab.graph import Graph, Node, Value
 from oplab.nesting import leaves, map_leaves, with_leaves
 from oplab.operators import SparseGradient, registry
 from oplab.operators.operands import Symbol
-from oplab.runtime import execution
+from oplab.runtime import devices, execution
 from oplab.runtime.tracing import Tape, as_argument, parameter_names
 from oplab.types import TensorType, format_shape, is_float, shapes_agree
 
@@ -43,8 +43,11 @@ def vjp(f: Callable[..., Any], *arrays: Any, sparse: bool = False) -> tuple[Any,
         )
     targets = [tracer.value for tracer in leaves(inputs) if is_float(tracer.dtype)]
 
+    def place(node: Node, tensor: Any) -> Any:
+        return devices.beside(tape.data[node.output_values[0]], tensor)
+
     def pullback(grad: Any) -> tuple[Any, ...]:
-        sweep = Sweep(targets, tape.data.__getitem__)
+        sweep = Sweep(targets, tape.data.__getitem__, place)
         for value, seed in _seeds(outputs, grad):
             sweep.add(value, seed)
         sweep.run(tape.graph.nodes)
@@ -71,7 +74,7 @@ def _seeds(outputs: Any, grad: Any) -> list[tuple[Value, Any]]:
     if not is_float(outputs.dtype):
         return []
     if not isinstance(grad, Symbol):
-        grad = np.asarray(grad, outputs.dtype if type(grad) in (int, float, list) else None)
+        grad = np.asarray(grad, outputs.dtype) if type(grad) in (int, float, list) else devices.as_array(grad)
     if grad.dtype != outputs.dtype or not shapes_agree(grad.shape, outputs.shape):
         error = DTypeError if grad.dtype != outputs.dtype else InputError
         raise error(f"the gradient is {TensorType.of(grad)}, but the output is {outputs.type}; make them agree")

@@ -14,10 +14,18 @@ from oplab.types import is_float
 
 
 class Sweep:
-    """Collects the gradients of `targets`. `read` gives the tensor that a value stands for."""
+    """Collects the gradients of `targets`.
 
-    def __init__(self, targets: Iterable[Value], read: Callable[[Value], Any]) -> None:
-        self._read = read
+    `read` gives the tensor that a value stands for, and `place` takes a tensor to the device that a node ran on.
+    """
+
+    def __init__(
+        self,
+        targets: Iterable[Value],
+        read: Callable[[Value], Any],
+        place: Callable[[Node, Any], Any] = lambda node, tensor: tensor,
+    ) -> None:
+        self._read, self._place = read, place
         self._targets = set(targets)
         self._dense: dict[Value, Any] = {}
         self._sparse: defaultdict[Value, list[SparseGradient]] = defaultdict(list)
@@ -31,12 +39,15 @@ class Sweep:
                 continue
             visit(node)
             with node.blamed():
-                upstream = map_leaves(lambda value: self.total(value) if is_float(value.dtype) else None, node.outputs)
-                for value, gradient in apply_rule(node, upstream, self._read, active):
-                    self.add(value, gradient)
+                self._carry(node, active)
             for value in outputs:
                 if value not in self._targets:
                     self._dense.pop(value, None)
+
+    def _carry(self, node: Node, active: set[Value]) -> None:
+        upstream = map_leaves(lambda v: self._place(node, self.total(v)) if is_float(v.dtype) else None, node.outputs)
+        for value, gradient in apply_rule(node, upstream, lambda value: self._place(node, self._read(value)), active):
+            self.add(value, gradient)
 
     def _influenced(self, order: Sequence[Node]) -> tuple[list[Node], set[Value]]:
         nodes, active = [], set(self._targets)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from oplab.caffe2 import devices
 from oplab.caffe2.errors import Caffe2Error
 from oplab.caffe2.lowering import Lowering
 from oplab.caffe2.messages import describe
@@ -34,6 +35,7 @@ class Stage:
         while self.stop < len(net.op) and lowering.add(net.op[self.stop]):
             self.stop += 1
         self.graph = lowering.finish(list(lowering.written))
+        devices.fall_back(self.graph)
         self._types = [(name, value.dtype, value.shape) for name, value in lowering.reads.items()]
         self._elements = [(name, array.tobytes()) for name, array in lowering.assumed.items()]
         self._seeds = {_SEED_PREFIX + value.name: seed for value, seed in lowering.seeds.items()}
@@ -42,18 +44,18 @@ class Stage:
 
     def fits(self, tensors: Workspace) -> bool:
         for name, dtype, shape in self._types:
-            blob = tensors.view(name)
+            blob = tensors._find(name)  # A view would fetch it from a GPU.
             if blob.shape != shape or blob.dtype != dtype:
                 return False
         return not self._elements or all(tensors.view(name).tobytes() == data for name, data in self._elements)
 
     def run(self, tensors: Workspace, turn: int) -> None:
         if not self._seeds:
-            return tensors.run(self.graph, self._inputs)
+            return tensors.run(self.graph, self._inputs, device="cpu")
         for name, seed in self._seeds.items():
             tensors.feed(name, np.random.default_rng(None if seed is None else [seed, turn]).integers(2**63))
         try:
-            tensors.run(self.graph, self._inputs)
+            tensors.run(self.graph, self._inputs, device="cpu")
         finally:
             for name in self._seeds:
                 tensors.remove(name)

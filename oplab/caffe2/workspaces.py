@@ -12,6 +12,7 @@ from oplab.caffe2.errors import Caffe2Error, unsupported
 from oplab.caffe2.lowering import blaming, option_of
 from oplab.caffe2.proto.caffe2_pb2 import DeviceOption, NetDef, OperatorDef
 from oplab.errors import OplabError
+from oplab.runtime.devices import holds
 
 
 def name_of(blob: Any) -> str:
@@ -63,11 +64,10 @@ class Workspace:
 
     def feed_blob(self, name: Any, value: Any, device_option: DeviceOption | None = None) -> bool:
         name = name_of(name)
-        if device_option is not None:
-            devices.device_of(device_option)
+        device = device_option and devices.device_of(device_option)
         if isinstance(value, np.ndarray):
             try:
-                self.tensors.feed(name, as_tensor(value))
+                self.tensors.feed(name, as_tensor(value), device=device if device and holds(value.dtype) else None)
             except OplabError as error:
                 raise Caffe2Error(str(error)) from None
         elif isinstance(value, str | bytes):

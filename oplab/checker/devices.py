@@ -16,7 +16,7 @@ from oplab.graph import Graph
 from oplab.operators import Operator
 from oplab.operators.kernel import Hook
 from oplab.operators.launching import BareKernel, is_cuda_kernel
-from oplab.runtime.devices import problem_with, using
+from oplab.runtime.devices import problem_with, require
 
 SIMULATED_ELEMENTS = 2100
 """Past two blocks of the largest size."""
@@ -37,7 +37,7 @@ def on_devices(subjects: list[Subject], request: Request) -> list[Subject]:
     """The subjects, with kernels that take NumPy arrays."""
     target = request.target
     if request.device:
-        using(request.device)
+        require(request.device)
     if request.launch is not None and not is_cuda_kernel(target):
         raise DefinitionError("check: launch= is for a bare @cuda.jit kernel; leave it out")
     if isinstance(target, Operator):
@@ -96,7 +96,7 @@ def _function(subject: Subject, request: Request) -> Subject:
 
 
 def _with_kernel(subject: Subject, device: str, takes: Any, is_users: bool) -> Subject:
-    using(device)
+    require(device)
     function, notes = subject.kernel.hook.function, [*subject.notes]
     subject = replace(subject, device=device)
     if device == "cuda-sim":
@@ -116,7 +116,9 @@ def _with_kernel(subject: Subject, device: str, takes: Any, is_users: bool) -> S
 
 
 _NOT_COMPILED = "compiling for a GPU: it takes numba-cuda[cu13] or [cu12], without NUMBA_ENABLE_CUDASIM"
-_NOT_WATCHED = "indices out of bounds, other launch shapes and the order of threads: only device='cuda-sim' watches them"
+_NOT_WATCHED = (
+    "indices out of bounds, other launch shapes and the order of threads: only device='cuda-sim' watches them"
+)
 
 
 def _hook(hook: Hook, subject: Subject, takes: Any, is_users: bool, is_forward: bool = False) -> Hook:

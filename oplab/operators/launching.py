@@ -59,8 +59,8 @@ class BareKernel:
         launches = given if isinstance(given, list) and all(isinstance(each, tuple) for each in given) else [given]
         if not launches or not all(map(_is_launch, launches)):
             raise DefinitionError(
-                f"{self.owner}: launch gives {given!r}; give (blocks, threads), each a whole number or a tuple of them, "
-                "or a list of such pairs, or a function of the kernel's arguments that returns either"
+                f"{self.owner}: launch gives {given!r}; give (blocks, threads), each a whole number or a tuple of "
+                "them, or a list of such pairs, or a function of the kernel's arguments that returns either"
             )
         return [tuple(launch) for launch in launches]
 

@@ -108,7 +108,9 @@ _KERNELS: dict[str, Launcher] = {
     "cumsum": lambda x, out, axis: cuda.reductions.cumsum(x, out, axis or 0),
     "logsumexp": lambda x, out, axis: cuda.softmax.along("logsumexp", axes_of(axis, x.ndim), out, x),
     "softmax": lambda x, out, axis: cuda.softmax.along("softmax", axes_of(axis, x.ndim), out, x),
-    "softmax_backward": lambda g, y, out, axis: cuda.softmax.along("softmax_backward", axes_of(axis, y.ndim), out, g, y),
+    "softmax_backward": lambda g, y, out, axis: cuda.softmax.along(
+        "softmax_backward", axes_of(axis, y.ndim), out, g, y
+    ),
     # Indices and segments
     "gather": lambda x, indices, out, axis: cuda.movement.gather(x, indices, out, axis),
     "scatter_add": lambda x, indices, values, out, axis: cuda.segments.scatter_add(x, indices, values, out, axis),

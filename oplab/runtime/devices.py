@@ -52,11 +52,15 @@ def _problem_with_gpu() -> str | None:
     return "NVIDIA's compiler libraries were not found; pip install 'numba-cuda[cu13]', or [cu12] for an older driver"
 
 
+def require(device: str) -> None:
+    if problem := problem_with(device):
+        hint = "" if problem_with("cuda-sim") else "; device='cuda-sim' runs the same kernels on the simulator"
+        raise DeviceError(f"the device {device!r} is not available: {problem}{hint}")
+
+
 def using(device: str) -> contextlib.AbstractContextManager[Any]:
     """Within the block, `numba.cuda` means this device."""
-    if problem := problem_with(device):
-        hint = "; device='cuda-sim' runs the same kernels on the simulator" if device == "cuda" else ""
-        raise DeviceError(f"the device {device!r} is not available: {problem}{hint}")
+    require(device)
     return cuda.simulator.simulating() if device == "cuda-sim" else contextlib.nullcontext()
 
 
@@ -118,8 +122,13 @@ def overlap(first: Any, second: Any) -> bool:
     return bool(-second.native.nbytes < other_start - start < first.native.nbytes)
 
 
+def holds(dtype: np.dtype) -> bool:
+    """Whether a GPU can."""
+    return kind_of(dtype) in ("float", "integer", "boolean") and dtype.isnative
+
+
 def _require_numbers(dtype: np.dtype, device: str) -> None:
-    if kind_of(dtype) not in ("float", "integer", "boolean") or not dtype.isnative:
+    if not holds(dtype):
         raise DeviceError(f"{device!r} holds floats, integers and booleans, not {dtype}; use device='cpu'")
 
 
@@ -141,6 +150,11 @@ def to_device(array: Any, device: str) -> Any:
     with using(device):
         _require_numbers(array.dtype, device)
         return DeviceArray(cuda.arrays.upload(np.asarray(array)), device)
+
+
+def beside(model: Any, tensor: Any) -> Any:
+    """`tensor` on the device of `model`, unless either is only traced."""
+    return to_device(tensor, model.device) if {type(model), type(tensor)} <= {np.ndarray, DeviceArray} else tensor
 
 
 def as_array(value: Any) -> Any:

@@ -102,7 +102,8 @@ def steps(
     """Fills `computed` as it goes. A broken graph runs up to the node at fault."""
     operands = bind(graph, arguments, by_name)
     require_input_types(graph, operands)
-    if device is None and (found := devices.common_device(operands)) != "cpu":
+    # As in a plan, a node that names no device runs where the graph's inputs are, and not where its own are.
+    if device is None and ((found := devices.common_device(operands)) != "cpu" or any(n.device for n in graph.nodes)):
         device = found
     computed.update(zip(graph.inputs, operands, strict=True))
     computed.update((value, value.data.copy()) for value in graph.values if value.data is not None)

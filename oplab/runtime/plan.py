@@ -39,7 +39,9 @@ class Plan:
     A value stays on the device of the node that wrote it. An input or a constant that one device reads goes there once.
     """
 
-    def __init__(self, graph: Graph, input_types: Sequence[TensorType], input_devices: Sequence[str], device: str) -> None:
+    def __init__(
+        self, graph: Graph, input_types: Sequence[TensorType], input_devices: Sequence[str], device: str
+    ) -> None:
         values = graph.values
         self.nodes = graph.order()
         self._slot = {value: slot for slot, value in enumerate(values)}

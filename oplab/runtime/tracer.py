@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from oplab.runtime.tracing import Recorder
 
 
-
 class Tracer(Tensor):
     """Records what is done to it."""
 

@@ -70,7 +70,7 @@ class Workspace(Displayed):
         return blob.copy() if blob.device == device else devices.to_device(blob, device)
 
     def view(self, name: str) -> np.ndarray:
-        """A blob itself if it is on the CPU, read-only. A later run may reuse its memory, so `fetch` what is to be kept."""
+        """A blob itself if it is on the CPU, read-only. A later run may reuse its memory, so `fetch` to keep it."""
         view = np.asarray(self._find(name)).view()
         view.setflags(write=False)
         return view
@@ -218,7 +218,12 @@ class Workspace(Displayed):
         """An array to write a blob's next value into. Each name has up to two, which take turns at being the blob."""
         blob, buffers = self._blobs.get(name or ""), self._buffers.get(name or "", ())
         for buffer in buffers:
-            if buffer is not blob and buffer.shape == type_.shape and buffer.dtype == type_.dtype and buffer.device == device:
+            if (
+                buffer is not blob
+                and buffer.shape == type_.shape
+                and buffer.dtype == type_.dtype
+                and buffer.device == device
+            ):
                 return buffer
         spare = devices.empty(type_, device)
         if name is not None:

@@ -24,7 +24,12 @@ def softplus(fault=None):
             v = x[i]
             out[i] = math.log1p(math.exp(v)) if is_naive else max(v, 0) + math.log1p(math.exp(-abs(v)))
 
-    return softplus, dict(inputs=[floats("n")], out="n", launch=covering, reference=lambda x: np.logaddexp(0, x))
+    return softplus, {
+        "inputs": [floats("n")],
+        "out": "n",
+        "launch": covering,
+        "reference": lambda x: np.logaddexp(0, x),
+    }
 
 
 def difference(fault=None):
@@ -37,7 +42,12 @@ def difference(fault=None):
             before = x[i - 1] if i >= first else float32(0)
             out[i] = x[i] - before if i else x[i]
 
-    return difference, dict(inputs=[floats("n")], out="n", launch=covering, reference=lambda x: np.diff(x, prepend=0))
+    return difference, {
+        "inputs": [floats("n")],
+        "out": "n",
+        "launch": covering,
+        "reference": lambda x: np.diff(x, prepend=0),
+    }
 
 
 def running_total(fault=None):
@@ -50,7 +60,7 @@ def running_total(fault=None):
         for i in range(cuda.grid(1), x.size, step):
             cuda.atomic.add(out, 0, x[i])
 
-    return total, dict(inputs=[floats("n")], out="1", reference=lambda x: x.sum(keepdims=True))
+    return total, {"inputs": [floats("n")], "out": "1", "reference": lambda x: x.sum(keepdims=True)}
 
 
 def row_sum(fault=None):
@@ -74,7 +84,12 @@ def row_sum(fault=None):
         if lane == 0:
             out[row] = partial[0]
 
-    return row_sum, dict(inputs=[floats("n d")], out="n", launch=lambda x: (len(x), BLOCK), reference=lambda x: x.sum(1))
+    return row_sum, {
+        "inputs": [floats("n d")],
+        "out": "n",
+        "launch": lambda x: (len(x), BLOCK),
+        "reference": lambda x: x.sum(1),
+    }
 
 
 def matmul(fault=None):
@@ -100,7 +115,7 @@ def matmul(fault=None):
     def launch(out):
         return (-(-out.shape[1] // TILE), -(-out.shape[0] // TILE)), (TILE, TILE)
 
-    return matmul, dict(inputs=[floats("m k"), floats("k n")], out="m n", launch=launch, reference=np.matmul)
+    return matmul, {"inputs": [floats("m k"), floats("k n")], "out": "m n", "launch": launch, "reference": np.matmul}
 
 
 def warp_max(fault=None):
@@ -118,7 +133,12 @@ def warp_max(fault=None):
         if cuda.laneid == 0:
             out[cuda.blockIdx.x] = best
 
-    return warp_max, dict(inputs=[floats("n d")], out="n", launch=lambda x: (len(x), 32), reference=lambda x: x.max(1))
+    return warp_max, {
+        "inputs": [floats("n d")],
+        "out": "n",
+        "launch": lambda x: (len(x), 32),
+        "reference": lambda x: x.max(1),
+    }
 
 
 def scatter_add(fault=None):
@@ -143,4 +163,4 @@ def scatter_add(fault=None):
     def reference(x, rows, values):
         return x + np.bincount(rows, values, len(x))
 
-    return scatter_add, dict(inputs=[floats("n"), indices("k", below="n"), floats("k")], reference=reference)
+    return scatter_add, {"inputs": [floats("n"), indices("k", below="n"), floats("k")], "reference": reference}

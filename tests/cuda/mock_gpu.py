@@ -88,7 +88,9 @@ def load(library):
     module, *others = map(module_for_cpu, dict.fromkeys(library.llvm_strs))
     for other in others:
         module.link_in(other)
-    engine = llvm.create_mcjit_compiler(module, llvm.Target.from_default_triple().create_target_machine(opt=0, jit=True))
+    engine = llvm.create_mcjit_compiler(
+        module, llvm.Target.from_default_triple().create_target_machine(opt=0, jit=True)
+    )
     engine.finalize_object()
     entry = ctypes.CFUNCTYPE(None)(engine.get_function_address(library._entry_name))
     return SimpleNamespace(kernel=entry, engine=engine, module=SimpleNamespace(initialized=True))
@@ -136,10 +138,12 @@ def installed():
     calls |= {"cuStreamSynchronize": log.waits.append, "get_active_context": contextlib.nullcontext}
     with (
         mock.patch.dict(vars(driver.driver), calls),
-        mock.patch.object(contexts._runtime, "get_or_create_context", lambda number: context),
-        mock.patch.multiple(codegen.CUDACodeLibrary, get_cufunc=lambda self: load(self), _ensure_cc=lambda *_: ARCHITECTURE),
+        mock.patch.object(contexts._runtime, "get_or_create_context", return_value=context),
+        mock.patch.multiple(
+            codegen.CUDACodeLibrary, get_cufunc=lambda self: load(self), _ensure_cc=lambda *_: ARCHITECTURE
+        ),
         mock.patch.multiple(dispatcher, launch=launch, LaunchConfig=SimpleNamespace),
-        mock.patch.object(devices, "_problem_with_gpu", lambda: None),
+        mock.patch.object(devices, "_problem_with_gpu", return_value=None),
     ):
         devices.problem_with.cache_clear()
         try:

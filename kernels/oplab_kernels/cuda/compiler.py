@@ -36,7 +36,7 @@ def types_of(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
 def ptx(kernel: Any, signature: tuple[Any, ...]) -> str:
     # Told the kernel's architecture, Numba still asks the driver for that of each device function.
     absent = SimpleNamespace(compute_capability=ARCHITECTURE)
-    pretence = mock.patch("numba.cuda.dispatcher.get_current_device", lambda: absent)
+    pretence = mock.patch("numba.cuda.dispatcher.get_current_device", return_value=absent)
     with contextlib.nullcontext() if cuda.driver.driver.is_available else pretence:
         return cuda.compile_ptx(kernel.py_func, signature, cc=ARCHITECTURE)[0]
 

@@ -86,7 +86,7 @@ def _broadcast_steps(shape: tuple[int, ...], whole: tuple[int, ...]) -> list[int
 def apply(
     name: str, out: Array, operands: Sequence[Array], parameters: Sequence[Any] = (), dtypes: Sequence[np.dtype] = ()
 ) -> None:
-    """Fills `out` with the named function of the broadcast operands, taken as `dtypes`: by default, as that of `out`."""
+    """Fills `out` with the named function of the broadcast operands, taken as `dtypes`: by default, that of `out`."""
     if not out.size:
         return
     types = tuple(map(working_type, dtypes or [out.dtype] * len(operands)))

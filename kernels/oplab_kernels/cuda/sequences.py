@@ -55,7 +55,9 @@ def remove_padding(x: Array, lengths: Array, outputs: tuple[Array, Array], befor
 
 def gather_padding(x: Array, lengths: Array, outputs: tuple[Array, Array], before: int, after: int) -> None:
     offsets = offsets_of(_lengths(x, lengths))
-    for out, rows in zip(outputs, (_rows_from(offsets[:-1], before), _rows_from(offsets[1:] - after, after)), strict=True):
+    for out, rows in zip(
+        outputs, (_rows_from(offsets[:-1], before), _rows_from(offsets[1:] - after, after)), strict=True
+    ):
         movement.gather(x, upload(rows), padding := empty((len(rows), *x.shape[1:]), x.dtype))
         reductions.fold("add", padding, out, (0,))
 

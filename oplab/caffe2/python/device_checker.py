@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -35,6 +36,8 @@ class DeviceChecker:
         expected, positions = first.outputs(), list(outputs_to_check)
         source = f"the first device ({devices.type_name(self._options[0].device_type)})"
         self.report = None
+        if not others:
+            warnings.warn("the device check was skipped, as there is one device", devices.DeviceWarning, stacklevel=1)
         for trial in others:
             outputs = trial.outputs()
             for at in positions:

@@ -142,9 +142,10 @@ class Simulated:
                 index = unravel(np.argmax(wrong), wrong.shape)
                 values = format_pair(usual.results[at][index], run.results[at][index])
                 message = _explanation(usual, run, label + format_index(index), *values)
-                right = self._expected(start, attrs, usual.results)
-                worse = max(run, usual, key=lambda each: _gap(right, each.results)) if right else run
-                details = {"got": worse.results[at].copy(), "expected": right[at] if right else None, "wrong": wrong}
+                fallback = run if _has_nan(usual.results[at]) else usual
+                right = self._expected(start, attrs, usual.results) or fallback.results
+                worse = max(run, usual, key=lambda each: _gap(right, each.results))
+                details = {"got": worse.results[at].copy(), "expected": right[at].copy(), "wrong": wrong}
                 schedule = worse.simulation.schedule
                 raise _Staged(worse.launch, schedule, "value", message, label=label, index=index, **details)
 
@@ -207,7 +208,9 @@ def _explanation(usual: _Run, run: _Run, cell: str, one: str, other: str) -> str
         results = f"{cell} is {one} with {list(usual.launch)} and {other} with {list(run.launch)}"
         return f"the result depends on the launch shape: {results}"
     if run.simulation.schedule.garbage == "zeros":
-        return f"the result depends on what shared memory held before: {cell} is {one} or {other}; {seen.unwritten_read}"
+        return (
+            f"the result depends on what shared memory held before: {cell} is {one} or {other}; {seen.unwritten_read}"
+        )
     conflicts = "; ".join(list(dict.fromkeys(seen.conflicts.values()))[:2])
     return f"the result depends on the order of threads: {cell} is {one} or {other}; {conflicts}"
 

@@ -8,4 +8,13 @@ from oplab_kernels.cuda.simulator.arrays import SimulatedArray
 from oplab_kernels.cuda.simulator.host import simulating
 from oplab_kernels.cuda.simulator.simulation import Deadlock, OutOfBounds, Refused, Schedule, Simulation, Unsupported
 
-__all__ = ["Deadlock", "OutOfBounds", "Refused", "Schedule", "SimulatedArray", "Simulation", "Unsupported", "simulating"]
+__all__ = [
+    "Deadlock",
+    "OutOfBounds",
+    "Refused",
+    "Schedule",
+    "SimulatedArray",
+    "Simulation",
+    "Unsupported",
+    "simulating",
+]

@@ -20,7 +20,7 @@ from oplab_kernels.cuda.simulator.arrays import SimulatedArray, require_contiguo
 from oplab_kernels.cuda.simulator.intrinsics import Intrinsics
 from oplab_kernels.cuda.simulator.memory import Array, History, garbage, is_simulator
 from oplab_kernels.cuda.simulator.scheduler import WARP, Dim3, Launch
-from oplab_kernels.cuda.simulator.simulation import Simulation, Unsupported
+from oplab_kernels.cuda.simulator.simulation import OutOfBounds, Simulation, Unsupported
 from oplab_kernels.cuda.simulator.translation import Translator
 
 _MOST_THREADS, _LARGEST_BLOCK, _LARGEST_GRID = 1024, Dim3(1024, 1024, 64), Dim3(2**31 - 1, 65535, 65535)

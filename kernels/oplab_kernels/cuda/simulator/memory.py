@@ -67,7 +67,10 @@ class Array:
         self._is_narrow = values.dtype.kind in "iu" and values.itemsize < 8
         self._is_float = values.dtype.kind == "f"
         schedule = launch.simulation.schedule
-        self._pauses_at_reads, self._pauses_at_writes = root in schedule.pause_at_reads, root in schedule.pause_at_writes
+        self._pauses_at_reads, self._pauses_at_writes = (
+            root in schedule.pause_at_reads,
+            root in schedule.pause_at_writes,
+        )
 
     def _view(self, values: np.ndarray, suffix: str) -> Array:
         return Array(values, self._launch, self._history, self._root, self._name + suffix)

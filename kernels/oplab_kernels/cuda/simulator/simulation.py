@@ -59,4 +59,6 @@ class Simulation:
     def spend(self, steps: int = 1) -> None:
         self.steps += steps
         if self.steps > self.most_steps:
-            raise Unsupported(f"it takes over {self.most_steps:,} steps to simulate; use smaller sizes or fewer threads")
+            raise Unsupported(
+                f"it takes over {self.most_steps:,} steps to simulate; use smaller sizes or fewer threads"
+            )

@@ -1,0 +1,53 @@
+"""What `scripts/gpu` runs, as far as that goes without a GPU."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from benchmarks import gpu as benchmark
+from oplab.nesting import leaves
+
+ROOT = Path(__file__).parents[2]
+NOT_THERE = "anywidget cloudpickle greenlet IPython ipywidgets jax loky matplotlib pygraphviz scipy torch tqdm xdist"
+
+
+def test_it_refuses_to_run_without_a_gpu(no_gpu):
+    done = subprocess.run([ROOT / "scripts/gpu"], env=os.environ | {"PYTHON": sys.executable}, capture_output=True)
+    assert (done.returncode, done.stdout) == (1, b"")
+    assert b"This needs a GPU, but no GPU was found" in done.stderr
+
+
+def test_the_tests_load_and_check_without_the_other_dependencies():
+    code = (
+        f"import sys, pytest; sys.modules.update(dict.fromkeys({NOT_THERE.split()}))\n"
+        "sys.exit(pytest.main(['tests/cuda', '-q', '-p', 'no:cacheprovider', '-k', 'one_device']))"
+    )
+    environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "OPLAB_FORBID_SKIPS": ""}
+    done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+    assert " passed" in done.stdout
+
+
+def test_the_benchmark_prints_a_row_for_each_case_and_names_a_miss(gpu, capsys, monkeypatch):
+    monkeypatch.setattr(benchmark, "WIDTH", 2)
+    monkeypatch.setattr(benchmark, "TARGET", 1e9)
+    monkeypatch.setattr(benchmark, "torch_device", lambda: None)
+    assert benchmark.main(["--rows", "64", "--runs", "1"]) == 1
+    text = capsys.readouterr().out
+    assert all(f"| {case.operator.name} | " in text for case in benchmark.cases(64))
+    assert "PyTorch was not compared" in text
+    assert "behind PyTorch: dropout, add_padding" in text
+
+
+def test_pytorch_does_the_same_work(gpu):
+    pytest.importorskip("torch")
+    for case in benchmark.cases(128):
+        if case.peer:
+            expected = leaves(case.operator.definition(*case.inputs, **case.attrs))
+            assert benchmark.torch_seconds(case, expected, 1, "cpu") > 0
+            if case.operator.name != "dropout":
+                with pytest.raises(SystemExit, match="PyTorch disagrees"):
+                    benchmark.torch_seconds(case, [each + 1 for each in expected], 1, "cpu")
