@@ -58,7 +58,7 @@ class Coverage:
         self._widen(other["sizes"])
         for name, collection in vars(self).items():
             if isinstance(collection, set | Counter):
-                collection.update(other[name])
+                collection.update(other.get(name, ()))
         for part, evidence in self.evidence.items():
             evidence.absorb(other["evidence"][part])
 

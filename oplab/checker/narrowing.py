@@ -43,7 +43,10 @@ def _narrowed_array(array: Array, request: Request) -> Array:
         return array
     if request.dtype is not None:
         wanted = request.dtype if isinstance(request.dtype, list | tuple) else [request.dtype]
-        array = replace(array, dtypes=tuple(map(as_dtype, wanted)))
+        dtypes = tuple(map(as_dtype, wanted))
+        if odd := [str(dtype) for dtype in dtypes if not is_float(dtype) and dtype not in array.dtypes]:
+            raise DefinitionError(f"check: dtype={odd[0]!r} does not suit {array!r}; give a float dtype")
+        array = replace(array, dtypes=dtypes)
     elif request.like is not None:
         # An operator takes many dtypes; a kernel written to be like it takes float32, unless its author says more.
         array = replace(array, dtypes=tuple(dtype for dtype in array.dtypes if dtype == "float32") or array.dtypes[:1])

@@ -449,7 +449,7 @@ def layer_norm_gradient(g, x):
 
 
 some = {"d": range(1, 5000)}
-small = {"m": range(300), "n": range(300)}
+small = {"m": range(1, 300), "n": range(1, 300)}
 CASES += [
     sound(
         "cosine",

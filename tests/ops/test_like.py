@@ -89,6 +89,8 @@ def test_a_range_narrows_the_values():
         (lambda x: x, ops.group_norm, {}, "needs 'num_groups'; take it as a parameter"),
         (rms_norm, ops.rms_norm, {"attrs": {"epsilon": 0.1}}, "has no attribute 'epsilon'"),
         (rms_norm, ops.rms_norm, {"sizes": {"hidden": 64}}, "'hidden', but the sizes .* are: n, d"),
+        (lambda x, weight, epsilon: x + epsilon, ops.rms_norm, {}, "taken for an output, but it returned a result"),
+        (rms_norm, ops.rms_norm, {"dtype": "int32"}, "give a float dtype"),
         (rms_norm, np.sum, {}, "like must be an operator"),
     ],
 )

@@ -6,8 +6,10 @@ on the caller's thread, where Ctrl-C and the debugger reach it.
 
 from __future__ import annotations
 
-import threading
+import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from queue import SimpleQueue
 from typing import Any
 
@@ -24,6 +26,12 @@ class _Abandoned(BaseException):
     """Not an `Exception`, so that Hypothesis lets it through."""
 
 
+@cache
+def _threads(process: int) -> ThreadPoolExecutor:
+    """Threads are reused, because Hypothesis collects all garbage on each new one. A forked process needs its own."""
+    return ThreadPoolExecutor(1000, thread_name_prefix="oplab-hypothesis")
+
+
 class Hunt:
     """Iterate for values. After `fail()`, the following ones are Hypothesis's attempts to shrink the last."""
 
@@ -31,18 +39,18 @@ class Hunt:
         self._proposals: SimpleQueue[tuple[Any] | BaseException | None] = SimpleQueue()
         self._answers: SimpleQueue[bool | None] = SimpleQueue()
         self._failed = False
-        self._thread = threading.Thread(target=self._run, args=(strategy, seed_value, examples), daemon=True)
+        self._arguments = strategy, seed_value, examples
 
     def fail(self) -> None:
         self._failed = True
 
     def __enter__(self) -> Hunt:
-        self._thread.start()
+        self._running = _threads(os.getpid()).submit(self._run, *self._arguments)
         return self
 
     def __exit__(self, *_: object) -> None:
         self._answers.put(None)
-        self._thread.join()
+        self._running.result()
 
     def __iter__(self) -> Iterator[Any]:
         while (proposal := self._proposals.get()) is not None:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -114,7 +114,8 @@ class Claim:
             )
             if fine is None or coarse is None:
                 return None
-            noise = 4 * differences.oracle.epsilon * magnitude(differences.base)
+            scale = magnitude(differences.base) if differences.is_fine else abs(differences.base)
+            noise = 4 * differences.oracle.epsilon * scale
             typical = abs(coarse) + norm(coarse) / math.sqrt(max(coarse.size, 1)) / 8
             if (
                 not np.all(abs(fine) <= 1.5 * typical * fine_step / coarse_step + noise)
@@ -143,6 +144,7 @@ class Accusation:
         self.flat, self.differences, self.rng = claim.flat, claim.differences, claim.flat.example.rng(direction.first)
         self.claimed = direction.along(claim.values)
         self.slope, self.doubt, self.allowance = math.nan, math.inf, 0.0
+        self.row_slopes: Any = 0.0
         self.excuse = ""
 
     @property
@@ -160,7 +162,7 @@ class Accusation:
             measure()
             if not self.error > self.doubt + self.allowance:
                 return False
-        if self._is_a_valid_subgradient():
+        if self._is_nearly_a_larger_tie() or self._is_right_between_steps() or self._is_a_valid_subgradient():
             self.excuse = "not smooth"
             return False
         return True
@@ -174,7 +176,7 @@ class Accusation:
     def _measure_forward(self, rounds: int = 1) -> None:
         """Bounds the true slope, and excuses an error too small to move the outputs beyond their rounding."""
         claim, differences, epsilon = self.claim, self.differences, self.claim.epsilon
-        rows = self._affected_rows()
+        rows = self.rows
         units, scales, terms = self._output_rounding(rows, rounds)
         noise = ulps_allowed(differences.oracle.epsilon, terms) / 4 * units * differences.oracle.epsilon / epsilon
         bounded = differences.bound(self.direction, rows, noise)
@@ -185,17 +187,18 @@ class Accusation:
         weights = abs(differences.weights[rows])
         # An output that is many ulps off changes over a distance that is as many times shorter than the input.
         steepness = np.where(scales > 0, units / (epsilon * scales), 1)
-        self.slope, self.doubt = slope.value, slope.doubt
+        self.slope, self.doubt, self.row_slopes = slope.value, slope.doubt, bounded[1] if bounded else 0.0
         self.allowance = float(
             ulps_allowed(epsilon)
             * (dot(weights, units * steepness) + epsilon * magnitude(differences.weights) * scales.max(initial=0))
-            + ulps_allowed(epsilon, rows.size) * epsilon * (dot(weights, abs(bounded[1])) if bounded else 0)
+            + ulps_allowed(epsilon, rows.size) * epsilon * float(np.sum(weights * abs(self.row_slopes)))
             + claim.subject.own_tolerance(self.slope / self.direction.amounts[0]) * self.direction.amounts[0]
         )
         if not self.doubt + self.allowance < max(abs(self.slope), abs(self.claimed)):
             self.excuse = "not smooth" if slope.kink > slope.doubt / 2 else "too noisy"
 
-    def _affected_rows(self) -> np.ndarray:
+    @cached_property
+    def rows(self) -> np.ndarray:
         """The outputs that depend on the suspect, however weakly or far away."""
         direction, value = self.direction, float(self.flat.values[self.direction.first])
         role, size = self.flat.example.roles[self.flat.locate(direction.first)[0]], float(direction.amounts[0])
@@ -254,6 +257,34 @@ class Accusation:
                 changes.append(0 if math.isnan(moved) else abs(moved - self.claimed))
         return max(changes) * 4 / ulps
 
+    def _is_nearly_a_larger_tie(self) -> bool:
+        """A group is smooth only until it meets another value, which the kernel's own steps may not avoid."""
+        if self.claim.knows_slopes_nearby or self.direction.amounts.size == 1:
+            return False
+        gaps = abs(self.flat.values - self.flat.values[self.direction.first])
+        return bool(np.any((gaps > 0) & (gaps < 64 * self.claim.epsilon * self.direction.amounts[0])))
+
+    def _is_right_between_steps(self) -> bool:
+        """Long steps take a fine staircase, such as rounding a large number, for a ramp. Short ones see the tread."""
+        differences, epsilon = self.differences, self.differences.oracle.epsilon
+        if self.claim.knows_slopes_nearby:
+            return False
+        weights, outputs = differences.weights[self.rows], abs(differences.base[self.rows])
+        shortest = 4 * epsilon * (1 if self.flat.values[self.direction.first] else self.flat.crowding)
+
+        def changes(step_of_an_ulp: float) -> Iterator[tuple[np.ndarray, float]]:
+            for step in {max(16 * step_of_an_ulp, shortest), max(64 * step_of_an_ulp, shortest)}:
+                exact = 2.0 ** math.ceil(math.log2(step)) if step <= 2.0**-6 else 0
+                for signed in (exact, -exact) if exact else ():
+                    if (change := differences.change(self.flat.moved(self.direction, signed), self.rows)) is not None:
+                        yield change, dot(weights, change) / signed
+
+        telling = changes(epsilon * dot(abs(weights), outputs) / self.error)
+        if any(abs(slope - self.claimed) < self.error / 8 for _, slope in telling):
+            return True
+        steepest = float(np.fmin.reduce(outputs / abs(self.row_slopes), initial=np.inf))
+        return not self.claimed and any(not change.any() for change, _ in changes(epsilon * steepest))
+
     def _is_a_valid_subgradient(self) -> bool:
         """Whether the slopes at points within rounding of this one can account for the claim."""
         claim, direction = self.claim, self.direction
@@ -290,6 +321,8 @@ class Accusation:
             ulps = (4, 16)[turn % 2] if claim.knows_slopes_nearby else 256
             point = self.rng.uniform(-1, 1, flat.sizes.size)
             point *= flat.sizes * min(ulps * claim.epsilon, 2.0**-4)
+            if turn % 2:
+                point[flat.values == 0] *= flat.crowding
             point += flat.values
             try:
                 gradient = None if true else claim.claimed_at(flat.arrays(point))

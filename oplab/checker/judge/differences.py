@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,8 @@ def norm(vector: np.ndarray) -> float:
     largest = max(float(vector.max(initial=0)), -float(vector.min(initial=0)))
     if not 0 < largest < math.inf:
         return largest
-    return largest * float(np.linalg.norm(vector / largest))
+    scaled = vector / largest
+    return largest * math.sqrt(dot(scaled, scaled))
 
 
 def multipliers(rng: np.random.Generator, count: int) -> np.ndarray:
@@ -85,6 +87,12 @@ class FlatInputs:
         np.maximum(sizes, limits_of(self.example.arrays[position].dtype)[0], out=sizes)
         return np.ldexp(finite.astype(self.dtype), np.frexp(sizes)[1] - 1)
 
+    @cached_property
+    def crowding(self) -> float:
+        """The share of a zero's borrowed size that would already carry it past the smallest other entry."""
+        borrowed = self.sizes.max(where=self.values == 0, initial=0) or 1
+        return float(self.sizes.min(where=self.sizes > 0, initial=borrowed) / borrowed)
+
     def locate(self, entry: int) -> tuple[int, int]:
         """Which array a flat entry belongs to, and where in it."""
         return next((position, entry - span.start) for position, span in self.spans.items() if entry < span.stop)
@@ -126,6 +134,7 @@ class Differences:
 
     def change(self, arrays: Arrays, rows: Any = slice(None)) -> np.ndarray | None:
         outputs = self.oracle(arrays)
+        del arrays
         return None if outputs is None else self.joined(outputs)[rows] - self.base[rows]
 
     def quotients(

@@ -46,11 +46,14 @@ class _Build:
 
     hook: Hook
     checked: Hook | None = None
-    inspected: bool = False
+    calls: int = 0
 
     def refresh(self) -> None:
-        function = numba_builds.bounds_checked(self.hook.function)
-        self.checked = None if function is None else replace(self.hook, function=function)
+        """Looks again, ever less often, while there is none: a launcher may import its kernels on first use."""
+        self.calls += 1
+        if self.checked is None and self.calls.bit_count() == 1:
+            function = numba_builds.bounds_checked(self.hook.function)
+            self.checked = None if function is None else replace(self.hook, function=function)
 
 
 class Runner:
@@ -61,7 +64,7 @@ class Runner:
         self._forward = _Build(subject.kernel.hook)
         self._backward = _Build(subject.backward) if subject.backward else None
         self._returned: list[tuple[np.ndarray, np.ndarray]] = []
-        self._unchecked = False
+        self._unchecked = self._has_written = False
 
     def memory_guards(self) -> list[str]:
         """What watched the kernel's memory, for the report."""
@@ -120,9 +123,7 @@ class Runner:
         return attempt(self._backward.hook)
 
     def _check_bounds(self, build: _Build, attempt: Callable[[Hook], Any], size: int) -> None:
-        if not build.inspected or build.checked is None:
-            build.refresh()  # again while there is none: a launcher may import its kernels on first use
-            build.inspected = True
+        build.refresh()
         if build.checked is None:
             return
         try:
@@ -145,9 +146,13 @@ class Runner:
         out_types: list[TensorType] = leaves(types) if self.subject.kernel.writes else []
         outputs = [Fenced(t.shape, t.dtype, Layout.contiguous(t.shape), mark) for t in out_types]  # type: ignore[arg-type]
         poison.poison_free_memory([] if outputs else models)
-        kernel = replace(self.subject.kernel, hook=hook)
-        written = with_leaves(types, [output.array for output in outputs]) if outputs else None
-        returned = self._result(_call(kernel, placed, written, attrs), placed)
+        if outputs:
+            returned = with_leaves(types, [output.array for output in outputs])
+            answer = _call(hook, placed + (returned if isinstance(returned, tuple) else (returned,)), attrs)
+            self._require_an_output_parameter(answer, outputs, mark)
+        else:
+            empty = with_leaves(types, []) if self.subject.kernel.writes else None
+            returned = self._result(_call(replace(self.subject.kernel, hook=hook), placed, empty, attrs), placed)
         result = map_leaves(_copy, returned)
 
         if not outputs:
@@ -158,6 +163,19 @@ class Runner:
             if output.was_overrun():
                 raise Fault("bounds", f"wrote outside {label}")
         return result
+
+    def _require_an_output_parameter(self, answer: Any, outputs: Sequence[Fenced], mark: int) -> None:
+        """A parameter beyond the inputs is taken for an output, wrongly if the kernel answers and never writes."""
+        if self._has_written or not any(output.array.size for output in outputs):
+            return
+        self._has_written = not all(poison.is_poison(output.array, mark).all() for output in outputs)
+        others = [each for each in leaves(answer) if isinstance(each, np.ndarray | np.generic)]
+        if not self._has_written and others and not any(each is out.array for each in others for out in outputs):
+            raise DefinitionError(
+                f"{self.subject.name} does not agree with its inputs ({', '.join(self.subject.argument_names)}): its "
+                "next parameter was taken for an output, but it returned a result instead of writing there; "
+                "remove that parameter, give it a default, or name it as the attribute is named"
+            )
 
     def _result(self, returned: Any, inputs: Inputs) -> Any:
         if returned is not None:
