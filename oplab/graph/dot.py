@@ -44,36 +44,42 @@ def to_dot(graph: Graph, styles: Styles) -> str:
         lines.append(f'"{id_}" {_attributes({"id": id_, "class": kind, "label": _label(label), **style})}')
 
     def source(value: Value, id_: str) -> None:
+        if value.producer:
+            return box(id_, "saved", [value.name], {"style": "rounded,filled,dashed", "height": "0.25"})
         kind = "input" if value.is_input else "constant" if value.is_defined else "undefined"
         text = str(value.data) if value.data is not None and not value.data.ndim else value.name
         box(id_, kind, [text], {"shape": "ellipse"} | ({} if value.is_defined else {"style": "dashed"}))
 
-    def edge(value: Value, to: str) -> None:
-        start = ids[value.producer or value]
-        if _is_repeated(value):
-            source(value, start := f"{start}-{to}")
-        label = [value.name] if value.producer and value.name != value.producer.name else []
+    def edge(value: Value, to: str, reader: Node | None = None) -> None:
+        start, is_repeated = ids[value.producer or value], _is_repeated(value, reader)
+        if is_repeated:
+            source(value, start := f"{start}-{to}-{len(lines)}")
+        label = [value.name] if value.producer and value.name != value.producer.name and not is_repeated else []
         label += [repr(value.type)] if value.type else []
         lines.append(f'"{start}" -> "{to}" {_attributes({"label": _label(label, " ")})}')
 
     for position, value in enumerate(graph.values):
         if value.producer is None:
             ids[value] = f"value-{position}"
-            if not _is_repeated(value):
+            readers = [*value.consumers, *[None] * value.is_output] or [None]
+            if not all(_is_repeated(value, reader) for reader in readers):
                 source(value, ids[value])
     for node in nodes:
         kind = "backward" if node.origin else "forward"
         style = {"style": "rounded,filled", "fillcolor": "#fdeed9" if node.origin else "#e3eefb"}
         box(ids[node], kind, _node_label(node), {**style, **styles.get(node.name, {})})
         for value in node.input_values:
-            edge(value, ids[node])
+            edge(value, ids[node], node)
     for position, (name, value) in enumerate(zip(graph.output_names, graph.output_values, strict=True)):
         box(f"output-{position}", "output", [name], {"shape": "ellipse", "penwidth": "2"})
         edge(value, f"output-{position}")
     return "digraph oplab {\n" + "".join(f"  {line}\n" for line in lines) + "}\n"
 
 
-def _is_repeated(value: Value) -> bool:
+def _is_repeated(value: Value, reader: Node | None) -> bool:
+    """Whether to draw it again beside its reader. What a backward node reads of the forward pass always is."""
+    if reader and reader.origin and not (value.producer and value.producer.origin):
+        return True
     return value.producer is None and len(value._uses) > _MOST_READERS
 
 
@@ -81,7 +87,7 @@ def _edge_length(nodes: list[Node]) -> int:
     rank: dict[Node | None, int] = {}
     length = 0
     for node in ancestry(nodes)[0]:
-        above = [rank.get(value.producer, 0) for value in node.input_values if not _is_repeated(value)]
+        above = [rank.get(value.producer, 0) for value in node.input_values if not _is_repeated(value, node)]
         rank[node] = 1 + max(above, default=0)
         length += sum(rank[node] - each for each in above) or 1
     return length

@@ -18,7 +18,7 @@ from oplab.views.markup import Html, heading, join, tag
 
 Index = tuple[int, ...]
 _ROWS, _COLUMNS, _LINE_LENGTH = 10, 8, 110
-_WINDOW = 3
+_WINDOW, _SMALL_SLICE = 3, 25
 _LONGEST_TEXT = 40
 
 
@@ -117,7 +117,8 @@ class _Card:
             return tag("div.empty", "no elements")
         if self.is_small:
             return self._table(list(np.ndindex(shape[:-1])), range(shape[-1]) if shape else None)
-        slice_is_small = _fits_a_table(self.tensor.array[self.cursor[:-2]], self.tensor.digits)
+        matrix = self.tensor.array[self.cursor[:-2]]
+        slice_is_small = matrix.size <= _SMALL_SLICE and _fits_a_table(matrix, self.tensor.digits)
         rows, columns = (self._around(axis, slice_is_small) for axis in (-2, -1))
         leading = [(*self.cursor[:-2], row) for row in rows] if len(shape) > 1 else [()]
         has_picture = not slice_is_small and self.tensor.array.dtype.kind not in "SUOc"

@@ -25,6 +25,12 @@ def name_of(value: Any, default: str) -> str:
     return min(lasting, key=lambda name: name.startswith("_"), default=default)
 
 
+def offer(name: str, value: Any) -> None:
+    """Gives the notebook a variable, unless the name stands for a different kind of thing."""
+    if isinstance(_variables().get(name, value), type(value)):
+        setattr(sys.modules["__main__"], name, value)
+
+
 def callables() -> list[str]:
     variables = _variables().items()
     return sorted(name for name, each in variables if callable(each) and not isinstance(each, type) and name[0] != "_")

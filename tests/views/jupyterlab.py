@@ -38,7 +38,7 @@ def missing_requirement():
 
 
 class JupyterLab:
-    """A context manager. `page` is Playwright's, `cells` the open notebook's, and `folder` the kernel's working directory."""
+    """A context manager. `page` is Playwright's, `cells` are the open notebook's, and the kernel works in `folder`."""
 
     def __init__(self, home, scale=1):
         self.home, self.folder, self.scale = Path(home), Path(home) / "work", scale
@@ -79,7 +79,7 @@ class JupyterLab:
         folders = ["JUPYTERLAB_SETTINGS", "JUPYTERLAB_WORKSPACES", "JUPYTER_CONFIG", "JUPYTER_DATA", "JUPYTER_RUNTIME"]
         self._token = secrets.token_hex(16)
         environment = {f"{name}_DIR": str(self.home / f"{name}_DIR") for name in folders}
-        environment |= {"JUPYTER_TOKEN": self._token, "IPYTHONDIR": str(self.home / "ipython")}
+        environment |= {"JUPYTER_TOKEN": self._token, "IPYTHONDIR": str(self.home / "ipython"), "OPLAB_SEED": "0"}
         options = [
             *("--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0", "--expose-app-in-browser"),
             *("--LabApp.news_url=None", "--LabApp.extension_manager=readonly"),
@@ -123,7 +123,7 @@ class JupyterLab:
             f"name => {_PANEL}?.context?.path === name && {_PANEL}.sessionContext.session?.kernel?.status === 'idle'",
             arg=name,
         )
-        self.page.evaluate(f"name => {_PANEL}.node.dataset.notebook = name", name)
+        self.page.evaluate(f"name => {_PANEL}.node.setAttribute('data-notebook', name)", name)
         self.cells = self.page.locator(f"[data-notebook='{name}'] .jp-Cell")
 
     def _command(self, name, **arguments):

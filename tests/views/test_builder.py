@@ -94,6 +94,44 @@ def test_large_inputs_are_inferred_and_run_only_on_request(builder):
     assert builder.output.shape == (1024, 256)
 
 
+def test_each_device_with_a_kernel_can_be_chosen():
+    pytest.importorskip("numba_cuda")
+    builder = views.operator_builder("softmax")
+    expected = builder.output
+    builder.device = "cuda-sim"
+    assert not builder.problem.html
+    np.testing.assert_allclose(builder.output, expected, rtol=1e-5)
+    assert builder.python_line == "oplab.ops.softmax(x, device='cuda-sim')"
+    with pytest.raises(oplab.DeviceError, match="simulator's speed says nothing"):
+        builder.time()
+    builder.select(templates.define(NOTEBOOK_CELL))
+    assert (builder.device, builder._device.options) == ("cpu", ("cpu",))
+    with pytest.raises(oplab.DeviceError, match="squash has no kernel for 'cuda'"):
+        builder.device = "cuda"
+
+
+def test_the_lines_for_drawing_and_timing_do_what_the_buttons_did():
+    builder = views.operator_builder("softmax")
+    builder._form.fill([np.ones((1, 1), "float32")], {"axis": 0})
+    builder.draw()
+    (x,) = eval(builder.python_line, {"oplab": oplab})
+    np.testing.assert_array_equal(ops.softmax(x, axis=0), builder.output)
+    timed, again = builder.time(), eval(builder.python_line, {"oplab": oplab, "x": x})
+    assert (timed.name, timed.rows[0].inputs) == (again.name, again.rows[0].inputs)
+    assert timed.name == "softmax(axis=0)"
+
+
+def test_a_new_operator_gets_a_variable_but_never_takes_one(builder, monkeypatch):
+    notebook = sys.modules["__main__"]
+    monkeypatch.setattr(builder, "check", lambda: None)
+    monkeypatch.setattr(notebook, "squash", "mine", raising=False)
+    builder.define(NOTEBOOK_CELL)
+    assert notebook.squash == "mine"
+    del notebook.squash
+    builder.define(NOTEBOOK_CELL)
+    assert notebook.squash is builder.operator
+
+
 def test_an_error_takes_the_place_of_the_result(builder):
     builder._form.tensors[0].text.value = "[1,"
     assert "x cannot be read" in text(builder.problem)

@@ -1,6 +1,7 @@
 import gc
 import html
 import re
+import sys
 
 import ipywidgets
 import numpy as np
@@ -70,6 +71,36 @@ def test_first_nan_agrees_with_its_line_of_python(f, x, node, words):
     with np.errstate(all="ignore"):
         step = eval(view.python_line, {"np": np, "graph": graph, "workspace": workspace})
     assert (step and step.node.name) == node
+
+
+@pytest.mark.parametrize("inputs", [X, [X], {"x": X}, oplab.Workspace({"x": X})], ids=lambda each: type(each).__name__)
+def test_a_line_runs_under_the_notebooks_own_names(graph, inputs, monkeypatch):
+    names = {"net": graph, "batch": inputs}
+    for name, value in names.items():
+        monkeypatch.setattr(sys.modules["__main__"], name, value, raising=False)
+    view = views.graph_view(graph, inputs)
+    view.show("Gradient")
+    view.select("sum")
+    definition, expression = view.python_line.splitlines()
+    with np.errstate(all="ignore"):
+        exec(f"{definition}\nstep = {expression}", names := {"oplab": oplab, **names})
+    assert names["step"].outputs["sum"].tolist() == view._scene.steps[-1].outputs["sum"].tolist()
+
+
+def test_a_saved_value_is_drawn_beside_the_backward_node_and_leads_to_its_writer(graph):
+    view = views.graph_view(graph)
+    view.show("Gradient")
+    saved = re.findall(r'id="([^"]+)" class="node saved"', html.unescape(view._canvas.svg))
+    assert {view._canvas.item(each).name for each in saved} >= {"exp", "sum"}
+
+
+def test_arrays_on_a_device_are_shown():
+    pytest.importorskip("numba_cuda")
+    workspace = oplab.Workspace({"x": oplab.to_device(X, "cuda-sim")})
+    assert "0 to 100" in workspace._repr_mimebundle_()["text/html"]
+    view = views.graph_view(oplab.trace(lambda x: ops.negative(x, device="cuda-sim"), X), workspace)
+    view.step()
+    assert ">-100.0<" in view._tensors.html
 
 
 def test_a_node_that_raises_is_marked_and_the_run_stops_there():
@@ -158,7 +189,7 @@ def test_a_node_with_too_many_edges_is_described_and_not_drawn():
     assert "and 2,992 more" in text(view._side)
 
 
-@pytest.mark.parametrize("make", [lambda graph: graph, lambda graph: oplab.Workspace({"<b>x": X})])
+@pytest.mark.parametrize("make", [lambda graph: graph, views.graph_view, lambda graph: oplab.Workspace({"<b>x": X})])
 def test_displays_have_a_static_form_without_a_script(graph, make):
     shown = make(graph)._repr_mimebundle_()
     assert {WIDGET_MIME, "text/html", "text/plain"} <= shown.keys()

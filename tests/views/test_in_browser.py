@@ -25,7 +25,7 @@ def test_the_tours_explorer_is_clicked_through(lab):
     expect(tensor(explorer, "got").locator(".oplab-wrong")).to_have_text("✗ nan")
     expect(explorer.locator(".oplab-trigger")).to_contain_text(re.compile("FAILS.*89.0.*PASSES.*88.0"))
 
-    button(explorer, "First").click()
+    button(explorer, "First").press("Enter")  # which the notebook would take to mean "edit this cell"
     expect(caption).to_contain_text("First found")
     explorer.get_by_role("slider", name="step").press("ArrowRight")
     expect(caption).to_contain_text("Step 1 of")
@@ -75,6 +75,19 @@ oplab.Counterexample("<script>alert(1)</script>", [step])
     expect(expected).to_have_text("404821.0")
     tensor(output, "got").locator(".oplab-heatmap").click(position={"x": 1, "y": 1})
     expect(expected).to_have_text(re.compile(r"^25\d{4}\.0$"))
+
+
+def test_plain_keys_stay_in_the_widget_and_the_graph_views_styles_stay_out(lab):
+    output = lab.run(f"{KERNELS}\ndisplay(oplab.trace(oplab.ops.relu, np.ones(1)), overflow())")
+    expect(output.locator("g.forward")).to_be_visible()
+    expect(output.locator(".oplab-caption")).to_have_css("position", "static")
+    cells = lab.cells.count()
+    button(output, "First").press("b")  # "insert a cell below"
+    lab.page.keyboard.press("Enter")
+    expect(output.locator(".oplab-caption")).to_contain_text("First found")
+    assert lab.cells.count() == cells
+    lab.page.keyboard.press("Shift+Enter")
+    expect(lab.cells).to_have_count(cells + 1)
 
 
 def test_a_gradient_entry_is_chosen_in_either_plot_or_by_keyboard(lab):

@@ -46,7 +46,8 @@ class Call:
 
     def run(self) -> Any:
         """On copies, so that a kernel that writes into its inputs cannot change the next run."""
-        return self.operator(*map_leaves(np.copy, self.inputs), **self.attrs, device=self.device)
+        output = self.operator(*map_leaves(np.copy, self.inputs), **self.attrs, device=self.device)
+        return map_leaves(np.asarray, output)
 
     @property
     def elements(self) -> int:

@@ -92,7 +92,7 @@ class TensorField(widgets.HBox):
 
     def get(self, seed: int) -> Operand | None:
         if self.blob is not None:
-            return Operand(self.name, self._workspace[self.blob])
+            return Operand(self.name, np.asarray(self._workspace[self.blob]))
         if self.source.value == RANDOM:
             return random_operand(self.name, self.text.value, self.dtype.value, seed)
         return typed_operand(self.name, self.text.value, self.dtype.value) if self.source.value == TYPED else None

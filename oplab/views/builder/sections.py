@@ -118,7 +118,7 @@ class Editor(widgets.VBox):
     def __init__(self, owner: Panel, define: Callable[[str], Any]) -> None:
         self._template = widgets.Dropdown(options=list(templates.TEMPLATES), layout={"width": "130px"})
         self._name = widgets.Text("my_op", continuous_update=False, layout={"width": "130px"}).add_class("oplab-mono")
-        self._source = widgets.Textarea(rows=25, layout={"width": "auto"}).add_class("oplab-mono")
+        self._source = widgets.Textarea(rows=26, layout={"width": "auto"}).add_class("oplab-mono")
         self._source.add_class("oplab-editor")
         self._drafts: dict[str, str] = {}
         self._shown = self._template.value, self._name.value

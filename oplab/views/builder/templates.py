@@ -32,8 +32,7 @@ def _(x, out):
 def _(grad, output, inputs):
     (x,) = inputs
     t = ops.tanh(x)
-    slope = ops.add(t, ops.multiply(x, ops.subtract(1, ops.square(t))))
-    return (ops.multiply(grad, slope),)
+    return (grad * (t + x * (1 - t * t)),)
 ''',
     "Row reduction": '''\
 @oplab.op(oplab.floats("n d"), out="n", attrs={"scale": oplab.number(0.5, 2.0)})
@@ -55,13 +54,13 @@ def _(x, out, scale):
 @$name.gradient
 def _(grad, output, inputs, scale):
     (x,) = inputs
-    return (ops.multiply(x, ops.expand_dims(ops.multiply(grad, 2 * scale), 1)),)
+    return (2 * scale * x * ops.expand_dims(grad, 1),)
 ''',
     "Two inputs": '''\
 @oplab.op(oplab.floats("n d"), oplab.floats("d"), out="n d")
 def $name(x, weight):
     """Each column times its weight."""
-    return np.multiply(x, weight)
+    return x * weight
 
 
 @$name.kernel("cpu")
@@ -75,7 +74,7 @@ def _(x, weight, out):
 @$name.gradient
 def _(grad, output, inputs):
     x, weight = inputs
-    return ops.multiply(grad, weight), ops.sum(ops.multiply(grad, x), axis=0)
+    return grad * weight, ops.sum(grad * x, axis=0)
 ''',
 }
 

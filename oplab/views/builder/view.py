@@ -18,7 +18,7 @@ from oplab.operators.operator import DEVICES
 from oplab.runtime import Workspace
 from oplab.runtime.devices import problem_with
 from oplab.timing import Benchmark, benchmark
-from oplab.views import speeds
+from oplab.views import speeds, variables
 from oplab.views.base import Panel, hold, row, set_visible
 from oplab.views.builder import export, templates
 from oplab.views.builder.call import Call
@@ -135,8 +135,9 @@ class OperatorBuilder(Panel):
         self.show_line(f"graph.remove({', '.join(map(repr, removed))})")
 
     def define(self, source: str) -> None:
-        """Runs `source`, which defines an operator, then shows that operator and checks it."""
+        """Runs `source`, then shows the operator that it defines, checks it, and gives the notebook its name."""
         operator = templates.define(source)
+        variables.offer(operator.name, operator)
         self._catalogue.clear_search()
         self.select(operator)
         self.check()
@@ -167,6 +168,10 @@ class OperatorBuilder(Panel):
         self._device.options = options
         self._device.value = chosen if chosen in options else "cpu"
         self._is_filling = False
+
+    def _change_device(self) -> None:
+        self._clear_outcome()
+        self._refresh()
 
     def _clear_outcome(self) -> None:
         self._outcome.show()
@@ -221,7 +226,7 @@ class OperatorBuilder(Panel):
         self._holder, self._explorer = widgets.VBox(), widgets.VBox().add_class("oplab-nested")
         self._outcome, self._code = Card().add_class("oplab-outcome"), Sheet()
         self._device, self._is_filling = widgets.Dropdown(tooltip="Device", layout={"width": "96px"}), False
-        self.watch(self._device, lambda _: self._is_filling or self._refresh())
+        self.watch(self._device, lambda _: self._is_filling or self._change_device())
         self._graph = GraphSection(self, self.graph, lambda: self.append(name=self._graph.name), self.undo)
         self._graph.draw()
         self._tabs = widgets.ToggleButtons(options=_TABS).add_class("oplab-tabs").add_class("oplab-section")

@@ -77,13 +77,13 @@ class WorkspaceView(Panel):
 
     def _show(self, name: str | None) -> None:
         workspace, count = self.workspace, len(list(self.workspace))
-        listed = ((each, workspace[each]) for each in islice(workspace, _BLOBS_LISTED))
+        listed = ((each, np.asarray(workspace[each])) for each in islice(workspace, _BLOBS_LISTED))
         self._list.show(
             tag("div.heading", f"Workspace: {count or 'no'} blob{'s' * (count != 1)}"),
             blob_table(listed, [name or ""]),
             count > _BLOBS_LISTED and tag("div.faint", f"and {count - _BLOBS_LISTED:,} more"),
         )
-        self._tensors.show_tensors([tensor_of(name, workspace[name])] if name else [])
+        self._tensors.show_tensors([tensor_of(name, np.asarray(workspace[name]))] if name else [])
 
 
 def workspace_bundle(workspace: Workspace) -> dict[str, Any]:

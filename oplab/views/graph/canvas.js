@@ -41,17 +41,18 @@ function render({ model, el }) {
     place((width - size.width * scale) / 2, Math.max(MARGIN, (height - size.height * scale) / 2), scale);
   }
 
-  function reveal(id) {
+  function reveal(id, alwaysAcross = false) {
     const target = element(id);
     if (!target) return;
     const [box, frame] = [target.getBoundingClientRect(), viewport.getBoundingClientRect()];
-    const centred = (offset, start, length, from, room, whole) => {
-      if (start >= from + MARGIN && start + length <= from + room - MARGIN) return offset;
+    const centred = (offset, start, length, from, room, whole, always) => {
+      const isInSight = start >= from + MARGIN && start + length <= from + room - MARGIN;
+      if (isInSight && !(always && whole * view.scale > room)) return offset;
       const wanted = offset + from + room / 2 - start - length / 2;
       return Math.min(MARGIN, Math.max(room - MARGIN - whole * view.scale, wanted));
     };
     place(
-      centred(view.x, box.left, box.width, frame.left, frame.width, size.width),
+      centred(view.x, box.left, box.width, frame.left, frame.width, size.width, alwaysAcross),
       centred(view.y, box.top, box.height, frame.top, frame.height, size.height),
     );
   }
@@ -62,7 +63,7 @@ function render({ model, el }) {
     if (moved || !svg) return;
     const across = (viewport.clientWidth - 2 * MARGIN) / size.width;
     fit(across < BARELY_LEGIBLE ? LEGIBLE : Math.min(LEGIBLE, across));
-    reveal(model.get("focused") || "node-0");
+    reveal(model.get("focused") || "node-0", true);
   }
 
   function zoom(factor, x = viewport.clientWidth / 2, y = viewport.clientHeight / 2) {

@@ -30,10 +30,11 @@ class Scenes(dict[str, Scene]):
         """Copies the inputs, and starts every scene afresh."""
         if isinstance(inputs, Workspace | Mapping):
             workspace = inputs if isinstance(inputs, Workspace) else Workspace(inputs)
-            blobs = {name: workspace[name] for name in dict.fromkeys([*_input_names(self.graph), *workspace])}
+            names = dict.fromkeys([*_input_names(self.graph), *workspace])
+            blobs = {name: np.asarray(workspace[name]) for name in names}
         else:
             arrays = execution.bind(self.graph, [inputs] if isinstance(inputs, np.ndarray) else inputs, {})
-            blobs = dict(zip(_input_names(self.graph), map(np.copy, arrays), strict=True))
+            blobs = dict(zip(_input_names(self.graph), map(np.array, arrays), strict=True))
         self.blobs = blobs
         self.clear()
 

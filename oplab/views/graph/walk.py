@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -27,7 +28,7 @@ class Walk:
         with np.errstate(all="ignore"):  # Overflow is shown on the node, not warned of.
             while len(self.steps) < count and self.error is None:
                 try:
-                    self.steps.append(next(self._remaining))
+                    self.steps.append(_on_host(next(self._remaining)))
                 except (Exception, KeyboardInterrupt) as error:
                     self.error = error
         return len(self.steps) >= count
@@ -42,6 +43,11 @@ class Walk:
             if self.reach(place + 1) and flaw_of(self.steps[place]) == "NaN":
                 return self.steps[place]
         return next(filter(flaw_of, self.steps), None)
+
+
+def _on_host(step: Step) -> Step:
+    inputs, outputs = ({name: np.asarray(each) for name, each in side.items()} for side in (step.inputs, step.outputs))
+    return replace(step, inputs=inputs, outputs=outputs)
 
 
 def flaw(array: np.ndarray) -> str:
