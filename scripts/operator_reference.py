@@ -36,7 +36,9 @@ def inputs_table(operator: Operator, signature: Signature) -> str:
             f"adds up to `{array.total}`": array.total,
         }
         shape, dtypes = ", ".join(map(str, array.dims)), ", ".join(map(dtype_name, array.dtypes))
-        rows.append(f"| `{name}` | `[{shape}]` | {dtypes} | {', '.join(note for note, holds in notes.items() if holds)} |")
+        rows.append(
+            f"| `{name}` | `[{shape}]` | {dtypes} | {', '.join(note for note, holds in notes.items() if holds)} |"
+        )
     return "\n".join(rows)
 
 

@@ -105,7 +105,7 @@ def _(grad: Tensor, out: Tensor, inputs: tuple[list[Tensor]], axis: int) -> Grad
 @concatenate.kernel("cpu")
 @stack.kernel("cpu")
 def _(arrays: list[Array], out: Array, axis: int) -> None:
-    cpu.movement.concatenate(arrays, out, axis)
+    cpu.joining.concatenate(arrays, out, axis)
 
 
 @op(
@@ -147,7 +147,7 @@ def _(x: TensorType, indices_or_sections: Any, axis: Any) -> list[TensorType]:
 
 @split.kernel("cpu")
 def _(x: Array, parts: list[Array], axis: int) -> None:
-    cpu.movement.split(x, parts, axis)
+    cpu.joining.split(x, parts, axis)
 
 
 @op(
@@ -176,7 +176,7 @@ def _(x: TensorType, like: list[TensorType], axis: Any) -> list[TensorType]:
 
 @split_like.kernel("cpu")
 def _(x: Array, like: list[Array], parts: list[Array], axis: int) -> None:
-    cpu.movement.split(x, parts, axis)
+    cpu.joining.split(x, parts, axis)
 
 
 @split.gradient

@@ -37,7 +37,7 @@ def _(x: TensorType, axis: Any) -> TensorType:
     return x
 
 
-log_softmax.kernel("cpu")(lambda x, out, axis: cpu.losses.log_softmax(x, out, axis))
+log_softmax.kernel("cpu")(lambda x, out, axis: cpu.softmax.log_softmax(x, out, axis))
 log_softmax.gradient(lambda grad, y, inputs, axis: (log_softmax_backward(grad, y, axis),))
 
 
@@ -60,5 +60,5 @@ def _(grad: TensorType, y: TensorType, axis: Any) -> TensorType:
     return y
 
 
-log_softmax_backward.kernel("cpu")(lambda grad, y, out, axis: cpu.losses.log_softmax_backward(grad, y, out, axis))
+log_softmax_backward.kernel("cpu")(lambda grad, y, out, axis: cpu.softmax.log_softmax_backward(grad, y, out, axis))
 log_softmax_backward.gradient(gradient_through(log_softmax_backward.definition))

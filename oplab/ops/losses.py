@@ -157,11 +157,11 @@ def _(x: Array, target: Array, weight: Array | None, out: Array, **attrs: Any) -
     axis, (x, target, weight) = _class_axis(x), map(widened, (x, target, weight))
 
     def log_probabilities() -> Array:
-        cpu.losses.log_softmax(x, logs := np.empty(x.shape, x.dtype), axis)
+        cpu.softmax.log_softmax(x, logs := np.empty(x.shape, x.dtype), axis)
         return logs
 
     def picked(classes: Array) -> Array:
-        return cpu.losses.log_likelihoods(x, classes, axis)
+        return cpu.softmax.log_likelihoods(x, classes, axis)
 
     with np.errstate(all="ignore"):
         out[...] = _cross_entropy(log_probabilities, picked, x, target, weight, **attrs)

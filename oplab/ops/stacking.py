@@ -53,7 +53,7 @@ def _stacking(usual: str, *others: str) -> Callable[[Callable[..., Any]], Operat
 
         @operator.kernel("cpu")
         def _(arrays: list[Array], out: Array) -> None:
-            cpu.movement.concatenate(arrays, out, min(_STACKINGS[name][0], out.ndim - 1))
+            cpu.joining.concatenate(arrays, out, min(_STACKINGS[name][0], out.ndim - 1))
 
         operator.gradient(lambda grad, out, inputs: (unstack_like(grad, inputs[0], name),))
         return operator
@@ -140,7 +140,7 @@ def _(x: TensorType, like: list[TensorType], stacking: Any) -> list[TensorType]:
 
 @unstack_like.kernel("cpu")
 def _(x: Array, like: list[Array], parts: list[Array], stacking: str) -> None:
-    cpu.movement.split(x, parts, min(_STACKINGS[stacking][0], x.ndim - 1))
+    cpu.joining.split(x, parts, min(_STACKINGS[stacking][0], x.ndim - 1))
 
 
 @unstack_like.gradient

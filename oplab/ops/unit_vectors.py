@@ -50,7 +50,7 @@ def _normalized(x: TensorType, p: Any, axis: Any, eps: Any) -> TensorType:
     return x
 
 
-normalize.kernel("cpu")(lambda x, out, p, axis, eps: cpu.norms.normalize(x, out, p, axis, eps))
+normalize.kernel("cpu")(lambda x, out, p, axis, eps: cpu.unit_vectors.normalize(x, out, p, axis, eps))
 normalize.gradient(lambda grad, out, inputs, **attrs: (normalize_backward(grad, inputs[0], **attrs),))
 
 
@@ -73,5 +73,5 @@ def _(grad: TensorType, x: TensorType, **attrs: Any) -> TensorType:
     return x
 
 
-normalize_backward.kernel("cpu")(lambda grad, x, out, **attrs: cpu.norms.normalize_backward(grad, x, out, **attrs))
+normalize_backward.kernel("cpu")(lambda grad, x, out, **attrs: cpu.unit_vectors.normalize_backward(grad, x, out, **attrs))
 normalize_backward.gradient(gradient_through(normalize_backward.definition))

@@ -2,12 +2,10 @@ import os
 import subprocess
 import sys
 
-import numba
 import numpy as np
 import pytest
 from oplab_kernels import scalars
 from oplab_kernels.cpu import elementwise
-from oplab_kernels.cpu.primitives import copy_bytes
 
 special = pytest.importorskip("scipy.special")
 
@@ -44,18 +42,6 @@ def test_the_generator_is_splitmix64():
     published = np.uint64([0xE220A8397B1DCDAF, 0x6E789E6AA1B965F4, 0x06C45D188009454F])
     found = scalars.random_bits(np.uint64([0]), np.arange(3, dtype=np.uint64))
     np.testing.assert_array_equal(found, published >> np.uint64(11))
-
-
-def test_copy_bytes_obeys_bounds_checking():
-    copy = numba.njit(boundscheck=True)(lambda *operands: copy_bytes(*operands))
-    source = np.arange(1, 13, dtype=np.uint8)
-    for count in range(11):
-        target = np.zeros(12, np.uint8)
-        copy(target, 2, source, 1, count)
-        assert target.tolist() == [0, 0, *source[1 : 1 + count], *[0] * (10 - count)]
-    for at, start, count in [(9, 0, 4), (0, 9, 4), (-1, 0, 4), (0, -1, 4)]:
-        with pytest.raises(IndexError):
-            copy(target, at, source, start, count)
 
 
 def test_a_second_process_loads_templated_kernels_from_the_cache(tmp_path):

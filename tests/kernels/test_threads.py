@@ -1,4 +1,4 @@
-"""Large inputs take paths that a check's small ones do not: threads, bands, tiles and blocks."""
+"""Large inputs take paths that a check's small ones do not: threads, bands, tiles, pieces and streaming."""
 
 import multiprocessing
 import threading
@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from oplab_kernels.cpu import launch, movement
+from oplab_kernels.cpu import joining, launch, memory, reductions
 
 from oplab import ops
 from oplab.nesting import leaves
@@ -14,28 +14,41 @@ from oplab.nesting import leaves
 rng = np.random.default_rng(0)
 X = rng.normal(size=(1500, 37)).astype("float32")
 CUBE = X.reshape(30, 50, 37)
+ALIGNED = X[:, :36].copy()
+"""Its rows are whole multiples of 16 bytes, and so can be streamed."""
+FROZEN = np.frombuffer(X.tobytes(), X.dtype).reshape(X.shape)
 LENGTHS = np.int32([2, 3] * 300)
 IDS = rng.integers(0, 600, 1500)
 
 CALLS = {
     "add": (ops.add, X, X[0]),
     "add_padding": (ops.add_padding, X, LENGTHS, X[0], X[1]),
+    "add_padding streamed": (ops.add_padding, ALIGNED, LENGTHS, ALIGNED[0], ALIGNED[1]),
     "cast": (ops.cast, X.T, "float64"),
     "concatenate columns": (ops.concatenate, [X, X[:, :0], X[:, :5]], 1),
+    "concatenate columns streamed": (ops.concatenate, [ALIGNED, X[:, :0], X[:, :4]], 1),
+    "concatenate many, one read-only": (ops.concatenate, [X, FROZEN, X[:, :1], X[:, 3:], X[:, :8], X], 1),
     "concatenate rows": (ops.concatenate, [X[:7], X, X[:0], X[:900]]),
     "cumsum": (ops.cumsum, CUBE, 1),
+    "dstack": (ops.dstack, [X, FROZEN, -X]),
+    "dstack of bytes": (ops.dstack, [X > 0, X > 1]),
     "dropout": (ops.dropout, X, np.int64(5), 0.3),
     "find_duplicate_elements": (ops.find_duplicate_elements, IDS),
     "gather": (ops.gather, CUBE, IDS[:41] % 50, 1),
+    "gather runs streamed": (ops.gather, ALIGNED.reshape(3, 500, 36), np.r_[:200, 7, 7, 300:500, :9], 1),
     "gather_padding": (ops.gather_padding, X, LENGTHS),
     "leaky_relu": (ops.leaky_relu, X),
     "logsumexp": (ops.logsumexp, X, 1),
     "max of columns": (ops.max, X.reshape(3, -1), 0),
+    "max of all": (ops.max, X),
+    "mean of few columns": (ops.mean, X.reshape(2, 750, 37), 1),
     "min of rows": (ops.min, X, 1),
     "pack_segments": (ops.pack_segments, X, LENGTHS),
     "relu": (ops.relu, X),
     "remove_data_blocks": (ops.remove_data_blocks, X, IDS),
     "remove_padding": (ops.remove_padding, X, LENGTHS),
+    "remove_padding streamed": (ops.remove_padding, ALIGNED, LENGTHS),
+    "reverse_packed_segs streamed": (ops.reverse_packed_segs, ALIGNED.reshape(30, 50, 36), IDS[:50] % 31),
     "reverse_packed_segs": (ops.reverse_packed_segs, CUBE, IDS[:50] % 31),
     "scatter_add": (ops.scatter_add, X[:600], IDS, X),
     "segment_max": (ops.segment_max, X, IDS),
@@ -44,9 +57,11 @@ CALLS = {
     "softmax of long rows": (ops.softmax, X.reshape(5, -1)),
     "softmax of rows": (ops.softmax, X),
     "split": (ops.split, X, (3, 20), 1),
+    "sum of all": (ops.sum, X / 100),
     "sum of columns": (ops.sum, X.reshape(3, -1), 0),
     "sum of rows": (ops.sum, X, 1),
     "transpose": (ops.transpose, CUBE, (0, 2, 1)),
+    "transpose of cells": (ops.transpose, X.reshape(100, 111, 5), (1, 0, 2)),
 }
 
 
@@ -54,12 +69,15 @@ CALLS = {
 def threaded(monkeypatch):
     monkeypatch.setattr(launch, "THREADS", 7)
     monkeypatch.setattr(launch, "BYTES_PER_THREAD", 64)
-    monkeypatch.setattr(movement, "_BAND_BYTES", 1000)
+    monkeypatch.setattr(joining, "_BAND_BYTES", 1000)
+    monkeypatch.setattr(joining, "_INTERLEAVED_BYTES", 1000)
+    monkeypatch.setattr(memory, "STREAMED_BYTES", 1000)
 
 
 @pytest.mark.parametrize("name", CALLS)
-def test_threads_do_not_change_a_bit(name, request):
+def test_threads_do_not_change_a_bit(name, request, monkeypatch):
     operator, *arguments = CALLS[name]
+    monkeypatch.setattr(reductions, "_LEAST_PIECE", 30_000)
     alone = leaves(operator(*arguments))
     request.getfixturevalue("threaded")
     for shared, single, expected in zip(

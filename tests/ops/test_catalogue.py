@@ -1,12 +1,14 @@
+import numpy as np
 import pytest
 
-from oplab import ops, verify
+from oplab import ops, trace, verify
 from oplab.operators import registry
+from oplab.types import FLOAT_DTYPES
 
 
 @pytest.mark.parametrize("operator", registry.catalogue(), ids=lambda operator: operator.name)
 def test_verifies(operator):
-    verify(operator, seed=0, examples=10)
+    verify(operator)
 
 
 @pytest.mark.parametrize("name", ops.__all__)
@@ -15,3 +17,9 @@ def test_a_public_operator_has_a_shape_rule_and_an_example(name):
     assert operator.name == name
     assert operator.has_shape_rule
     assert f"ops.{name}(" in operator.__doc__
+
+
+@pytest.mark.parametrize("dtype", FLOAT_DTYPES, ids=str)
+def test_a_python_number_takes_the_dtype_of_the_array_beside_it(dtype):
+    assert ops.multiply(np.ones(2, dtype), 0.5).dtype == dtype
+    assert trace(ops.add, *np.ones(2, dtype))(np.ones((), dtype), 0.5).dtype == dtype

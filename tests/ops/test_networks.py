@@ -72,6 +72,8 @@ def test_a_graph_and_its_gradient_graph_agree_with_torch(name):
     graph = oplab.trace(mine, *arrays)
     found = graph(*arrays), *oplab.gradient_graph(graph)(*arrays, upstream)
 
-    for got, wanted in zip(found, (expected, *torch.autograd.grad(expected, tensors, torch.tensor(upstream))), strict=True):
+    for got, wanted in zip(
+        found, (expected, *torch.autograd.grad(expected, tensors, torch.tensor(upstream))), strict=True
+    ):
         wanted = wanted.detach().numpy()
         np.testing.assert_allclose(got, wanted, rtol=0, atol=2e-5 * abs(wanted).max(), strict=True)

@@ -7,39 +7,25 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from oplab_kernels.cpu.launch import narrow, summing_loop, wide_output, widened
-from oplab_kernels.cpu.primitives import row_maximum
-from oplab_kernels.scalars import ONE, ZERO, exp
+from oplab_kernels.cpu.launch import loop, narrow, wide_output, widened
+from oplab_kernels.cpu.rows import add_powers, row_maximum, scale_row
+from oplab_kernels.scalars import ZERO
 
 _QUERIES = 128
 _SCORES = 1 << 18
 _NOT_CAUSAL = -1
 
 
-@summing_loop
+@loop
 def _softmax_in_place(scores: np.ndarray, queries: int, first_query: int) -> None:
     """Each run of `queries` rows starts at `first_query`, which sees the keys up to its own position."""
-    keys, flat = scores.shape[1], scores.ravel()
     for row in range(len(scores)):
         if first_query != _NOT_CAUSAL:
-            for at in range(np.uint64(first_query + row % queries + 1), np.uint64(keys)):
+            for at in range(np.uint64(first_query + row % queries + 1), np.uint64(scores.shape[1])):
                 scores[row, at] = -np.inf
-        top = row_maximum(scores, row, ONE)
-        shift = ZERO if top == -np.inf else top
-        for i in range(keys):
-            scores[row, i] -= shift
-    for i in range(flat.size):
-        # Working out that exp(-inf) is 0 goes through subnormal numbers, which are slow.
-        hidden = flat[i] == -np.inf
-        power = exp(ZERO if hidden else flat[i])
-        flat[i] = ZERO if hidden else power
-    for row in range(len(scores)):
-        total = 0.0
-        for i in range(keys):
-            total += scores[row, i]
-        scale = scores.dtype.type(0 if total == 0 else 1 / total)
-        for i in range(keys):
-            scores[row, i] *= scale
+        top = row_maximum(scores, row)
+        total = add_powers(scores, row, ZERO if top == -np.inf else top, scores)
+        scale_row(scores, row, 0.0 if total == 0 else 1 / total)
 
 
 def _weigh(scores: np.ndarray, mask: np.ndarray | None, first_query: int) -> None:

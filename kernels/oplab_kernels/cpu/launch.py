@@ -25,23 +25,17 @@ BYTES_PER_THREAD = 1 << 20
 """Waking a thread takes about as long as moving half this much."""
 
 # Numba notices edits to a loop's own file only, so the helpers that loops inline are made part of each cache's name.
-_HELPERS = ("../scalars.py", "primitives.py")
+_HELPERS = ("../scalars.py", "lanes.py", "memory.py", "primitives.py", "rows.py")
 _STAMP = zlib.crc32(b"".join((Path(__file__).parent / helper).read_bytes() for helper in _HELPERS))
 
 _QUIET = contextvars.Context()
 _QUIET.run(np.seterr, all="ignore")
 
 
-def loop(function: Callable[..., Any], *, reorder: bool = False) -> Any:
+def loop(function: Callable[..., Any]) -> Any:
     """Compiles on first use, and caches on disk. NaN and infinity keep their meaning."""
     function.__qualname__ += f"_{_STAMP:08x}"
-    fastmath = {"contract", "reassoc"} if reorder else False
-    return numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=fastmath)(function)
-
-
-def summing_loop(function: Callable[..., Any]) -> Any:
-    """A `loop` whose sums may be taken in any order, which lets them use vector instructions."""
-    return loop(function, reorder=True)
+    return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
 
 
 def quietly(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:

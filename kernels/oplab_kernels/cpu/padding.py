@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from oplab_kernels.cpu.launch import as_bytes, loop, narrow, offsets_of, quietly, spread, wide_output, widened
-from oplab_kernels.cpu.primitives import copy_bytes, prefetch
+from oplab_kernels.cpu.memory import append_bytes, flush, prefetch, streams
 
 
 @loop
@@ -21,16 +21,18 @@ def _add_padding(
     out: np.ndarray,
     before: int,
     after: int,
+    streaming: bool,
 ) -> None:
     width = start_pad.size
     for segment in range(first, last):
         start, length = offsets[segment], offsets[segment + 1] - offsets[segment]
         body = start + segment * (before + after) + before
         for row in range(body - before, body):
-            copy_bytes(out, row * width, start_pad, 0, width)
-        copy_bytes(out, body * width, x, start * width, length * width)
+            append_bytes(out, row * width, start_pad, 0, width, streaming)
+        append_bytes(out, body * width, x, start * width, length * width, streaming)
         for row in range(body + length, body + length + after):
-            copy_bytes(out, row * width, end_pad, 0, width)
+            append_bytes(out, row * width, end_pad, 0, width, streaming)
+    flush()
 
 
 def add_padding(
@@ -44,22 +46,32 @@ def add_padding(
 ) -> None:
     if out.size:
         operands = as_bytes(x), offsets_of(lengths), as_bytes(start_pad), as_bytes(end_pad), as_bytes(out)
-        spread(_add_padding, lengths.size, out.nbytes, *operands, before, after)
+        spread(_add_padding, lengths.size, out.nbytes, *operands, before, after, streams(out, start_pad.nbytes))
 
 
 @loop
 def _remove_padding(
-    first: int, last: int, x: np.ndarray, offsets: np.ndarray, out: np.ndarray, width: int, before: int, after: int
+    first: int,
+    last: int,
+    x: np.ndarray,
+    offsets: np.ndarray,
+    out: np.ndarray,
+    width: int,
+    before: int,
+    after: int,
+    streaming: bool,
 ) -> None:
     for segment in range(first, last):
         start, length = offsets[segment], offsets[segment + 1] - offsets[segment] - before - after
-        copy_bytes(out, (start - segment * (before + after)) * width, x, (start + before) * width, length * width)
+        at = (start - segment * (before + after)) * width
+        append_bytes(out, at, x, (start + before) * width, length * width, streaming)
+    flush()
 
 
 def remove_padding(x: np.ndarray, lengths: np.ndarray, out: np.ndarray, before: int, after: int) -> None:
     if out.size:
-        operands = as_bytes(x), offsets_of(lengths), as_bytes(out)
-        spread(_remove_padding, lengths.size, out.nbytes, *operands, x.nbytes // len(x), before, after)
+        operands, width = (as_bytes(x), offsets_of(lengths), as_bytes(out)), x.nbytes // len(x)
+        spread(_remove_padding, lengths.size, out.nbytes, *operands, width, before, after, streams(out, width))
 
 
 @loop

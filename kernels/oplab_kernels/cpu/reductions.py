@@ -8,77 +8,34 @@ from typing import Any
 
 import numpy as np
 
-from oplab_kernels.cpu.launch import around, as_int64, loop, narrow, quietly, spread, summing_loop, wide_output, widened
-from oplab_kernels.cpu.primitives import row_maximum
-from oplab_kernels.scalars import ONE, Real
+from oplab_kernels.cpu.folds import fold
+from oplab_kernels.cpu.launch import around, as_int64, loop, narrow, quietly, spread, wide_output, widened
 
-_COLUMNS = 2048
-"""How many running sums a loop keeps at once: few enough to stay in the nearest cache."""
-
-
-@summing_loop
-def _sum_rows(first: int, last: int, x: np.ndarray, out: np.ndarray, divisor: float) -> None:
-    for row in range(first, last):
-        total = 0.0
-        for i in range(x.shape[1]):
-            total += x[row, i]
-        out[row] = total / divisor
+_PIECES = 16
+_LEAST_PIECE = 1 << 20
+"""A few long runs are cut into pieces, for threads to share. The cuts depend on the shape alone, and so do the sums."""
 
 
-@loop
-def _sum_columns(first: int, last: int, x: np.ndarray, out: np.ndarray, divisor: float) -> None:
-    _, size, inner = x.shape
-    bands = (inner + _COLUMNS - 1) // _COLUMNS
-    totals = np.empty(_COLUMNS)
-    for item in range(first, last):
-        block, left = item // bands, np.uint64(item % bands * _COLUMNS)
-        width = min(np.uint64(_COLUMNS), np.uint64(inner) - left)
-        for column in range(width):
-            totals[column] = 0.0
-        for i in range(size):
-            for column in range(width):
-                totals[column] += x[block, i, left + column]
-        for column in range(width):
-            out[block, left + column] = totals[column] / divisor
-
-
-@loop
-def _extreme_rows(first: int, last: int, x: np.ndarray, out: np.ndarray, sign: Real) -> None:
-    for row in range(first, last):
-        has_nan = False
-        for i in range(x.shape[1]):
-            has_nan |= x[row, i] != x[row, i]
-        out[row] = np.nan if has_nan else sign * row_maximum(x, row, sign)
-
-
-@loop
-def _extreme_columns(first: int, last: int, x: np.ndarray, out: np.ndarray, sign: Real) -> None:
-    _, size, inner = x.shape
-    bands = (inner + _COLUMNS - 1) // _COLUMNS
-    for item in range(first, last):
-        block, left = item // bands, item % bands * _COLUMNS
-        columns = range(np.uint64(left), np.uint64(min(left + _COLUMNS, inner)))
-        for column in columns:
-            out[block, column] = x[block, 0, column]
-        for i in range(1, size):
-            for column in columns:
-                value, best = x[block, i, column], out[block, column]
-                out[block, column] = value if (sign * value > sign * best) | (value != value) else best
-
-
-def _fold(by_rows: Any, by_columns: Any, x: np.ndarray, out: np.ndarray, axes: tuple[int, ...], number: Real) -> None:
-    """Runs whichever loop suits, with the ascending `axes` of `x` merged into one."""
+def _fold(reduce: str, x: np.ndarray, out: np.ndarray, axes: tuple[int, ...]) -> None:
+    """With the ascending `axes` of `x` merged into one."""
     size = math.prod(x.shape[axis] for axis in axes)
     if axes and axes[-1] - axes[0] < len(axes):
         outer, inner = math.prod(x.shape[: axes[0]]), math.prod(x.shape[axes[-1] + 1 :])
     else:
         x, outer, inner = np.moveaxis(x, axes, range(-len(axes), 0)), out.size, 1
-    x, result = widened(x), wide_output(out)
-    if inner == 1:
-        spread(by_rows, outer, x.nbytes, x.reshape(outer, size), result.reshape(outer), number)
+    if not x.size:
+        out.fill(np.nan if reduce == "mean" else 0)
+        return
+    rows, result = widened(x).reshape(outer * size, inner), wide_output(out)
+    pieces = min(_PIECES // outer, rows.nbytes // outer // _LEAST_PIECE, size // 64)
+    if pieces < 2:
+        fold(reduce, rows, np.arange(0, len(rows) + 1, size), result.reshape(outer, inner))
     else:
-        operands = x.reshape(outer, size, inner), result.reshape(outer, inner)
-        spread(by_columns, outer * math.ceil(inner / _COLUMNS), x.nbytes, *operands, number)
+        parts, totals = np.empty((outer * pieces, inner)), np.empty((outer, inner))
+        each = "sum" if reduce == "mean" else reduce
+        fold(each, rows, np.arange(len(parts) + 1) * size // pieces, parts)
+        fold(each, parts, np.arange(0, len(parts) + 1, pieces), totals)
+        result = (totals / size if reduce == "mean" else totals).reshape(out.shape)
     narrow(result, out)
 
 
@@ -91,14 +48,14 @@ def total(x: np.ndarray, out: np.ndarray, axes: tuple[int, ...], average: bool =
     if x.dtype.kind in "biu":
         _fold_integers(np.add, x, out, axes)
     else:
-        _fold(_sum_rows, _sum_columns, x, out, axes, float(math.prod(x.shape[axis] for axis in axes) if average else 1))
+        _fold("mean" if average else "sum", x, out, axes)
 
 
 def extreme(x: np.ndarray, out: np.ndarray, axes: tuple[int, ...], largest: bool) -> None:
     if x.dtype.kind in "biu":
         _fold_integers(np.maximum if largest else np.minimum, x, out, axes)
     else:
-        _fold(_extreme_rows, _extreme_columns, x, out, axes, ONE if largest else -ONE)
+        _fold("max" if largest else "min", x, out, axes)
 
 
 @loop

@@ -5,12 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from oplab_kernels.cpu.launch import as_bytes, as_int64, loop, offsets_of, quietly, spread, widened
-from oplab_kernels.cpu.primitives import AHEAD, copy_bytes, prefetch, prefetch_row
+from oplab_kernels.cpu.memory import AHEAD, append_bytes, flush, prefetch, prefetch_row, streams
 from oplab_kernels.scalars import scramble
 
 
 @loop
-def _reverse(first: int, last: int, x: np.ndarray, lengths: np.ndarray, out: np.ndarray, width: int) -> None:
+def _reverse(
+    first: int, last: int, x: np.ndarray, lengths: np.ndarray, out: np.ndarray, width: int, streaming: bool
+) -> None:
     batch = lengths.size
     for step in range(first, last):
         for entry in range(batch):
@@ -19,12 +21,14 @@ def _reverse(first: int, last: int, x: np.ndarray, lengths: np.ndarray, out: np.
                 source = lengths[later] - 1 - step if step < lengths[later] else step
                 prefetch_row(x, (source * batch + later) * width, width)
             source = lengths[entry] - 1 - step if step < lengths[entry] else step
-            copy_bytes(out, (step * batch + entry) * width, x, (source * batch + entry) * width, width)
+            append_bytes(out, (step * batch + entry) * width, x, (source * batch + entry) * width, width, streaming)
+    flush()
 
 
 def reverse_packed_segs(x: np.ndarray, lengths: np.ndarray, out: np.ndarray) -> None:
     if out.size:
-        spread(_reverse, len(x), x.nbytes, as_bytes(x), as_int64(lengths), as_bytes(out), x.shape[2] * x.itemsize)
+        width = x.shape[2] * x.itemsize
+        spread(_reverse, len(x), x.nbytes, as_bytes(x), as_int64(lengths), as_bytes(out), width, streams(out, width))
 
 
 @loop
@@ -35,9 +39,9 @@ def _exchange(
     for segment in range(first, last):
         start, count = offsets[segment], offsets[segment + 1] - offsets[segment]
         if packing:
-            copy_bytes(batch, segment * step, rows, start, count)
+            append_bytes(batch, segment * step, rows, start, count, False)
         else:
-            copy_bytes(rows, start, batch, segment * step, count)
+            append_bytes(rows, start, batch, segment * step, count, False)
 
 
 def exchange_segments(rows: np.ndarray, lengths: np.ndarray, batch: np.ndarray, packing: bool) -> None:

@@ -1,126 +1,108 @@
-"""Softmax, its backward pass, and the log of its denominator."""
+"""Softmax, its logarithm, the logarithm of its denominator, and their backward passes.
+
+A row is read from memory once, and then from the cache. While `exp` keeps the processor busy, the next is prefetched.
+"""
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from oplab_kernels.cpu.launch import around, loop, narrow, spread, summing_loop, wide_output, widened
-from oplab_kernels.cpu.primitives import row_maximum
-from oplab_kernels.scalars import ONE, ZERO, exp
+from oplab_kernels.cpu.lanes import LANES, across, add, larger, load, store, vector_of
+from oplab_kernels.cpu.launch import around, as_int64, loop, narrow, spread, wide_output, widened, working_dtype
+from oplab_kernels.cpu.memory import prefetch
+from oplab_kernels.cpu.rows import add_powers, along_rows, inner_product, row_maximum, scale_row
+from oplab_kernels.scalars import ZERO, exp
 
-
-def along_rows(work: Any, axis: int, out: np.ndarray, *operands: np.ndarray) -> None:
-    """Runs `work(first, last, *operands, out)` on matrices whose rows lie along `axis`."""
-    if not out.size:
-        return
-    size = out.shape[axis]
-    matrices = [widened(operand.swapaxes(axis, -1)).reshape(-1, size) for operand in operands]
-    target = out.swapaxes(axis, -1)
-    result = wide_output(target) if target.flags.c_contiguous else np.empty(target.shape, matrices[0].dtype)
-    spread(work, out.size // size, result.nbytes, *matrices, result.reshape(-1, size))
-    narrow(result, target)
-
-
-_BLOCK = 2048
-_LONG_ROW = 256
-
-
-@summing_loop
-def _softmax_short_rows(first: int, last: int, x: np.ndarray, out: np.ndarray) -> None:
-    """Takes the rows in blocks, so that `exp` gets a long vector however short a row is."""
-    size, flat = x.shape[1], out.ravel()
-    for start in range(first, last, _BLOCK // size):
-        stop = min(start + _BLOCK // size, last)
-        for row in range(start, stop):
-            top = row_maximum(x, row, ONE)
-            for i in range(size):
-                out[row, i] = x[row, i] - top
-        for at in range(np.uint64(start * size), np.uint64(stop * size)):
-            flat[at] = exp(flat[at])
-        for row in range(start, stop):
-            total = ZERO
-            for i in range(size):
-                total += out[row, i]
-            for i in range(size):
-                out[row, i] *= ONE / total
-
-
-@summing_loop
-def _softmax_long_rows(first: int, last: int, x: np.ndarray, out: np.ndarray) -> None:
-    size = x.shape[1]
-    for row in range(first, last):
-        top, total = row_maximum(x, row, ONE), np.float64(0)
-        for left in range(0, size, _BLOCK):
-            part = ZERO  # Vector sums are in the data's own dtype, and so are kept short.
-            for i in range(np.uint64(left), np.uint64(min(left + _BLOCK, size))):
-                out[row, i] = power = exp(x[row, i] - top)
-                part += power
-            total += part
-        scale = out.dtype.type(1 / total)
-        for i in range(size):
-            out[row, i] *= scale
-
-
+_EVERY_CLASS = np.empty(0, np.int64)
 _LEAST_COLUMNS = 16
 
 
 @loop
-def _softmax_columns(first: int, last: int, x: np.ndarray, out: np.ndarray) -> None:
-    """Along the middle of three axes, with the last as the vector."""
-    _, size, inner = x.shape
+def _softmax_rows(first: int, last: int, x: np.ndarray, out: np.ndarray) -> None:
+    for row in range(first, last):
+        scale_row(out, row, 1 / add_powers(x, row, row_maximum(x, row), out))
+
+
+@loop
+def _log_softmax_rows(first: int, last: int, x: np.ndarray, classes: np.ndarray, out: np.ndarray) -> None:
+    """Whole rows or, given a class for each row, a column of just those elements."""
+    upcoming = row_maximum(x, first) if first < last else ZERO
+    for row in range(first, last):
+        total = add_powers(x, row, top := upcoming, None)
+        upcoming, log_total = row_maximum(x, min(row + 1, last - 1)), np.log(x.dtype.type(total))
+        # `top` comes off first: were it large, it would swallow `log_total`.
+        if classes.size:
+            out[row, 0] = (x[row, classes[row]] - top) - log_total
+        else:
+            for at in range(0, x.shape[1], LANES):
+                store(out, row, at, (load(x, row, at, 0) - top) - log_total)
+
+
+@loop
+def _columns(first: int, last: int, x: np.ndarray, classes: np.ndarray, out: np.ndarray, logarithm: bool) -> None:
+    """Either of the two above, down blocks of consecutive rows."""
+    size, inner = x.shape[1:]
     tops, totals = np.empty(inner, x.dtype), np.empty(inner)
+    ends = np.empty(inner, x.dtype)
     for block in range(first, last):
         for column in range(inner):
             tops[column], totals[column] = -np.inf, 0.0
         for i in range(size):
             for column in range(inner):
-                tops[column] = max(tops[column], x[block, i, column])
+                tops[column] = larger(x[block, i, column], tops[column])
         for i in range(size):
             for column in range(inner):
-                out[block, i, column] = power = exp(x[block, i, column] - tops[column])
+                power = exp(x[block, i, column] - tops[column])
                 totals[column] += power
+                if not logarithm:
+                    out[block, i, column] = power
         for column in range(inner):
-            tops[column] = 1 / totals[column]
-        for i in range(size):
+            ends[column] = np.log(x.dtype.type(totals[column])) if logarithm else 1 / totals[column]
+        for column in range(inner if classes.size else 0):
+            out[block, 0, column] = (x[block, classes[block * inner + column], column] - tops[column]) - ends[column]
+        for i in range(0 if classes.size else size):
             for column in range(inner):
-                out[block, i, column] *= tops[column]
+                if logarithm:
+                    out[block, i, column] = (x[block, i, column] - tops[column]) - ends[column]
+                else:
+                    out[block, i, column] *= ends[column]
 
 
-def softmax(x: np.ndarray, out: np.ndarray, axis: int) -> None:
+def softmax(x: np.ndarray, out: np.ndarray, axis: int, logarithm: bool = False) -> None:
     shape = around(x.shape, axis)
-    if shape[2] < _LEAST_COLUMNS:
-        along_rows(_softmax_short_rows if shape[1] < _LONG_ROW else _softmax_long_rows, axis, out, x)
-    else:
+    if shape[2] >= _LEAST_COLUMNS:
         result = wide_output(out)
-        spread(_softmax_columns, shape[0], result.nbytes, widened(x).reshape(shape), result.reshape(shape))
+        operands = widened(x).reshape(shape), _EVERY_CLASS, result.reshape(shape)
+        spread(_columns, shape[0], result.nbytes, *operands, logarithm)
         narrow(result, out)
+    elif logarithm:
+        along_rows(lambda first, last, x, out: _log_softmax_rows(first, last, x, _EVERY_CLASS, out), axis, out, x)
+    else:
+        along_rows(_softmax_rows, axis, out, x)
 
 
-@summing_loop
-def _softmax_backward(first: int, last: int, grad: np.ndarray, y: np.ndarray, out: np.ndarray) -> None:
-    for row in range(first, last):
-        inner = 0.0
-        for i in range(y.shape[1]):
-            inner += np.float64(grad[row, i]) * y[row, i]
-        for i in range(y.shape[1]):
-            out[row, i] = (grad[row, i] - inner) * y[row, i]
+def log_softmax(x: np.ndarray, out: np.ndarray, axis: int) -> None:
+    softmax(x, out, axis, logarithm=True)
 
 
-def softmax_backward(grad: np.ndarray, y: np.ndarray, out: np.ndarray, axis: int) -> None:
-    along_rows(_softmax_backward, axis, out, grad, y)
+def log_likelihoods(x: np.ndarray, classes: np.ndarray, axis: int) -> np.ndarray:
+    """The log-softmax of each sample at its class, in the working dtype. The other classes' are never stored."""
+    (outer, size, inner), picked = around(x.shape, axis), np.empty(classes.shape, working_dtype(x.dtype))
+    if inner < _LEAST_COLUMNS:
+        rows = widened(x.reshape(outer, size, inner).swapaxes(1, 2)).reshape(-1, size)
+        spread(_log_softmax_rows, len(rows), rows.nbytes, rows, as_int64(classes), picked.reshape(-1, 1))
+    else:
+        blocks = widened(x).reshape(outer, size, inner)
+        spread(_columns, outer, blocks.nbytes, blocks, as_int64(classes), picked.reshape(outer, 1, inner), True)
+    return picked
 
 
-@summing_loop
+@loop
 def _logsumexp(first: int, last: int, x: np.ndarray, out: np.ndarray) -> None:
     for row in range(first, last):
-        top = row_maximum(x, row, ONE)
+        top = row_maximum(x, row)
         shift = top if np.isfinite(top) else ZERO
-        total = 0.0
-        for i in range(x.shape[1]):
-            total += exp(x[row, i] - shift)
-        out[row] = shift + np.log(total)
+        out[row] = shift + np.log(add_powers(x, row, shift, None))
 
 
 def logsumexp(x: np.ndarray, out: np.ndarray, axes: tuple[int, ...]) -> None:
@@ -128,3 +110,35 @@ def logsumexp(x: np.ndarray, out: np.ndarray, axes: tuple[int, ...]) -> None:
     result = wide_output(out)
     spread(_logsumexp, out.size, rows.nbytes, rows, result.reshape(-1))
     narrow(result, out)
+
+
+@loop
+def _softmax_backward(first: int, last: int, grad: np.ndarray, y: np.ndarray, out: np.ndarray) -> None:
+    size = y.shape[1]
+    for row in range(first, last):
+        inner = inner_product(grad, y, row)
+        for at in range(0, size, LANES):
+            prefetch(grad, (row + 1) * size + at)
+            prefetch(y, (row + 1) * size + at)
+            store(out, row, at, (load(grad, row, at, 0) - inner) * load(y, row, at, 0))
+
+
+def softmax_backward(grad: np.ndarray, y: np.ndarray, out: np.ndarray, axis: int) -> None:
+    along_rows(_softmax_backward, axis, out, grad, y)
+
+
+@loop
+def _log_softmax_backward(first: int, last: int, grad: np.ndarray, y: np.ndarray, out: np.ndarray) -> None:
+    size = y.shape[1]
+    for row in range(first, last):
+        sums = vector_of(0, np.float64)
+        for at in range(0, size, LANES):
+            sums += load(grad, row, at, 0)
+        total = across(add, sums)
+        for at in range(0, size, LANES):
+            prefetch(grad, (row + 1) * size + at)
+            store(out, row, at, load(grad, row, at, 0) - exp(load(y, row, at, 0)) * total)
+
+
+def log_softmax_backward(grad: np.ndarray, y: np.ndarray, out: np.ndarray, axis: int) -> None:
+    along_rows(_log_softmax_backward, axis, out, grad, y)

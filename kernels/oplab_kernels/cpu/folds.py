@@ -1,0 +1,112 @@
+"""The sum, maximum or minimum of each run of rows. Reductions along axes and over segments are both made of these."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from oplab_kernels.cpu.lanes import LANES, Vector, across, add, keep_first, load, maximum, minimum, store, vector_of
+from oplab_kernels.cpu.launch import loop, spread
+from oplab_kernels.cpu.memory import prefetch
+from oplab_kernels.cpu.primitives import inlined
+from oplab_kernels.scalars import Real
+
+IN_ORDER = np.empty(0, np.int64)
+_BAND = 2048
+"""How many running results a loop keeps at once: few enough to stay in the nearest cache."""
+_STRIP, _HEIGHT = 4 * LANES, 16
+"""A tile of this many columns and rows is folded in registers."""
+
+
+@inlined
+def _strip(x: np.ndarray, row: int, at: int) -> tuple[Vector, ...]:
+    """Four vectors, which a processor can work on side by side."""
+    return (
+        load(x, row, at, 0),
+        load(x, row, at + LANES, 0),
+        load(x, row, at + 2 * LANES, 0),
+        load(x, row, at + 3 * LANES, 0),
+    )
+
+
+def _loops_for(combine: Callable[..., Any]) -> tuple[Any, Any]:
+    def elements(
+        first: int, last: int, x: np.ndarray, offsets: np.ndarray, out: np.ndarray, start: Real, average: bool
+    ) -> None:
+        """For rows of one element, which lie end to end in the one row of `x`."""
+        for run in range(first, last):
+            begin, end = offsets[run], offsets[run + 1]
+            result = vector_of(start, type(start))
+            tail = end - (end - begin) % _STRIP
+            for at in range(begin, tail, _STRIP):
+                a, b, c, d = _strip(x, 0, at)
+                a, c = vector_of(a, type(start)), vector_of(c, type(start))
+                result = combine(combine(combine(a, b), combine(c, d)), result)
+            for at in range(tail, end, LANES):
+                result = combine(keep_first(end - at, load(x, 0, at, start), start), result)
+            total = across(combine, result)
+            out[run, 0] = 0 if begin == end else total / (end - begin) if average else total
+
+    def rows(
+        first: int,
+        last: int,
+        x: np.ndarray,
+        order: np.ndarray,
+        offsets: np.ndarray,
+        out: np.ndarray,
+        start: Real,
+        average: bool,
+    ) -> None:
+        """An item is a band of the columns of a run."""
+        width = x.shape[1]
+        bands, results = (width + _BAND - 1) // _BAND, np.empty((1, _BAND), type(start))
+        for item in range(first, last):
+            run, left = item // bands, item % bands * _BAND
+            begin, end, count = offsets[run], offsets[run + 1], min(_BAND, width - left)
+            for at in range(0, count, LANES):
+                store(results, 0, at, vector_of(start if begin < end else 0, results.dtype))
+            for top in range(begin, end, _HEIGHT):
+                for at in range(0, count, _STRIP):
+                    a, b, c, d = _strip(results, 0, at)
+                    for position in range(top, min(top + _HEIGHT, end)):
+                        later = order[position + _HEIGHT] if position + _HEIGHT < order.size else position + _HEIGHT
+                        for ahead in range(0, _STRIP + 1, LANES):
+                            prefetch(x, later * width + left + at + ahead)
+                        e, f, g, h = _strip(x, order[position] if order.size else position, left + at)
+                        a, b, c, d = combine(e, a), combine(f, b), combine(g, c), combine(h, d)
+                    for offset, result in enumerate((a, b, c, d)):
+                        store(results, 0, at + offset * LANES, result)
+            scale = 1 / (end - begin) if average and begin < end else 1.0
+            for at in range(0, count, LANES):
+                store(out, run, left + at, load(results, 0, at, 0) * scale)
+
+    for template in (elements, rows):
+        template.__qualname__ = f"{combine.__name__}_{template.__name__}"  # A cache file and a symbol of its own.
+    return loop(elements), loop(rows)
+
+
+_sum_elements, _sum_rows = _loops_for(add)
+_max_elements, _max_rows = _loops_for(maximum)
+_min_elements, _min_rows = _loops_for(minimum)
+
+
+def fold(reduce: str, x: np.ndarray, offsets: np.ndarray, out: np.ndarray, order: np.ndarray = IN_ORDER) -> None:
+    """Row `i` of `out` is made of the rows from `offsets[i]` to `offsets[i + 1]`, of `x` or of `x[order]`.
+
+    Both are contiguous matrices. Sums are taken in float64, and an empty run gives zeros.
+    """
+    if reduce == "max":
+        elements, rows, start = _max_elements, _max_rows, x.dtype.type(-np.inf)
+    elif reduce == "min":
+        elements, rows, start = _min_elements, _min_rows, x.dtype.type(np.inf)
+    else:
+        elements, rows, start = _sum_elements, _sum_rows, np.float64(0)
+    width, settings = x.shape[1], (start, reduce == "mean")
+    nbytes = int(offsets[-1]) * width * x.itemsize
+    if width == 1 and not order.size:
+        spread(elements, len(out), nbytes, x.reshape(1, -1), offsets, out, *settings)
+    else:
+        spread(rows, len(out) * math.ceil(width / _BAND), nbytes, x, order, offsets, out, *settings)
