@@ -18,6 +18,8 @@ from oplab.nesting import leaves, map_leaves, with_leaves
 from oplab.operators.kernel import Hook, Kernel
 from oplab.types import TensorType, is_float
 
+_TRACED = "traced_"
+"""An axis that was traced with 3 elements has the size named `traced_3`."""
 RANGE = 4.0
 """Layers multiply magnitudes, so a graph's inputs start out modest. `low=` and `high=` widen this."""
 
@@ -99,7 +101,7 @@ def signatures(graph: Graph, fixed: bool) -> list[Signature]:
     free = {size for size in known if size > 1 and not fixed and _takes_other(graph, size)}
     described = [_describe(value) for value in graph.inputs]
     used = {str(dim) for array in described for dim in (*array.dims, array.below, array.total)}
-    exact = {name: int(name[1:]) for name in used if name[0] == "n" and name[1:].isdecimal()}
+    exact = {name: int(name.removeprefix(_TRACED)) for name in sorted(used) if name.startswith(_TRACED)}
     smaller: Mapping[str, Any] = {name: range(1, size + 1) if size in free else size for name, size in exact.items()}
     return [Signature(described, sizes=sizes) for sizes in ([smaller, exact] if free else [exact])]
 
@@ -117,7 +119,7 @@ def _takes_other(graph: Graph, size: int) -> bool:
 
 def _describe(value: Value) -> Array:
     """Equal sizes get one name, and so do unknown sizes on the same axis."""
-    dims = " ".join(f"any{axis}" if size is None else f"n{size}" for axis, size in enumerate(value.shape))
+    dims = " ".join(f"any{axis}" if size is None else f"{_TRACED}{size}" for axis, size in enumerate(value.shape))
     if is_float(value.dtype):
         return floats(dims, dtype=value.dtype, low=-RANGE, high=RANGE)
     for node in value.consumers:
@@ -129,8 +131,8 @@ def _describe(value: Value) -> Array:
             for extent in extents:
                 if _accepts(node.bound(), value, extent, bool(role.total)):
                     if role.total:
-                        return lengths(dims, total=f"n{extent}", dtype=value.dtype)
-                    return indices(dims, below=f"n{extent}", dtype=value.dtype, order=role.order)
+                        return lengths(dims, total=f"{_TRACED}{extent}", dtype=value.dtype)
+                    return indices(dims, below=f"{_TRACED}{extent}", dtype=value.dtype, order=role.order)
     return arrays(dims, dtype=value.dtype)
 
 

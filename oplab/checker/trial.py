@@ -136,7 +136,6 @@ class Bench:
 class Trial:
     def __init__(self, bench: Bench, example: Example) -> None:
         self.bench, self.subject, self.runner, self.example = bench, bench.subject, bench.runner, example
-        self.rng = example.rng()
         self.types: Any = None
         self.oracle: Oracle | None = None
         self.result: Any = None
@@ -217,7 +216,7 @@ class Trial:
 
     def _judge_values(self, oracle: Oracle, outputs: Arrays, evidence: Evidence) -> None:
         assert self.bench.reference
-        ValueJudge(self.subject, self.bench.reference, oracle, self.rng, evidence).judge(outputs)
+        ValueJudge(self.subject, self.bench.reference, oracle, oracle.example.rng(), evidence).judge(outputs)
 
     def _decoy(self) -> Example:
         decoy = decoy_for(self.example)
@@ -371,9 +370,7 @@ class Trial:
         differences = Differences(
             replace(oracle, example=example), FlatInputs(example), example.upstream or (), epsilon
         )
-        return Claim(
-            self.subject, differences, gradients, backward, exact if self.subject.reference_backward else None, self.rng
-        )
+        return Claim(self.subject, differences, gradients, backward, exact if self.subject.reference_backward else None)
 
 
 def _in_order(make_upstream: Callable[[Arrays], Upstream], order: Literal["C", "F"], outputs: Arrays) -> Upstream:

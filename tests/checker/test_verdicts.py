@@ -144,3 +144,20 @@ def test_one_wrong_entry_in_a_million_is_cheap_to_find(with_reference, by_positi
     assert found.example.size == (777_778 if by_position else 1)
     assert sum(elements) <= 1000 * x.size
     assert peak <= 20 * x.nbytes
+
+
+def test_a_verdict_depends_on_the_example_alone():
+    """Kinks and ties make the search for the wrong entry a matter of luck, which must be the same luck each time."""
+    rng = np.random.default_rng(0)
+
+    def leaky(x):
+        return np.maximum(x, x / 100)
+
+    def backward(grad, y, inputs):
+        return (np.where(inputs[0] > 0, grad, grad / 90),)
+
+    for _ in range(6):
+        x = rng.choice(np.float32([-16, 0, 2, 16, 16]), (8, 4))
+        report = check(leaky, [x], reference=leaky, backward=backward)
+        assert not any("race" in note for note in report.notes)
+        assert report.passed or not report.counterexample.rerun().passed

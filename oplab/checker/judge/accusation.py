@@ -30,10 +30,9 @@ class Claim:
         gradients: Gradients,
         backward: Callable[..., Gradients],
         exact: Callable[[Arrays], Gradients] | None,
-        rng: np.random.Generator,
     ) -> None:
         """`backward` gives the claim at other inputs. `exact`, a reference backward, takes the place of differences."""
-        self.subject, self.differences, self.gradients, self.rng = subject, differences, gradients, rng
+        self.subject, self.differences, self.gradients = subject, differences, gradients
         self.flat: FlatInputs = differences.flat
         self.epsilon = differences.epsilon
         self._backward, self._exact = backward, exact

@@ -59,7 +59,7 @@ def require_gradient_types(
 class GradientJudge:
     def __init__(self, claim: Claim, evidence: Evidence) -> None:
         self.claim, self.evidence = claim, evidence
-        self.flat, self.rng, self.example = claim.flat, claim.rng, claim.flat.example
+        self.flat, self.rng, self.example = claim.flat, claim.flat.example.rng(), claim.flat.example
         differences = claim.differences
         self.output_rounding = 4 * claim.epsilon * magnitude(differences.base) * norm(differences.weights)
         self.skipped: set[str] = set()
