@@ -84,7 +84,7 @@ def divide(x: Array, y: Array) -> Array:
     return x / y
 
 
-def _wholes(**values: int) -> Any:
+def _wholes(**values: Any) -> Any:
     return integers("...", dtype=INTEGERS, broadcastable=True, **values)
 
 
@@ -203,7 +203,7 @@ def minimum(x: Array, y: Array) -> Array:
 
 @op(_ONE, attrs={"min": choice(None, -1, 0), "max": choice(None, 0, 1, 6)})
 def clip(x: Array, min: float | None = None, max: float | None = None) -> Array:
-    """`x`, held within `[min, max]`. NaN stays. As in PyTorch, the gradient passes at the bounds themselves.
+    """`x`, held within `[min, max]`. NaN stays. As in PyTorch, the gradient passes at the bounds, unless they meet.
 
     >>> ops.clip(np.float32([-2, 0.5, 7]), 0, 6)
     array([0. , 0.5, 6. ], dtype=float32)
@@ -235,8 +235,9 @@ def _(x: Array, out: Array, min: Any, max: Any) -> None:
 
 
 @clip.gradient
-def _(grad: Tensor, out: Tensor, inputs: tuple[Tensor]) -> Gradients:
-    return (ops.where(ops.equal(inputs[0], out), grad, 0),)
+def _(grad: Tensor, out: Tensor, inputs: tuple[Tensor], min: Any, max: Any) -> Gradients:
+    is_constant = min is not None and min == max
+    return (ops.zeros_like(grad) if is_constant else ops.where(ops.equal(inputs[0], out), grad, 0),)
 
 
 @op(arrays("...", dtype=DATA), attrs={"dtype": choice(*map(str, DATA))})

@@ -11,7 +11,6 @@ from oplab import ops
 from oplab.errors import InputError
 from oplab.inputs import booleans, choice, floats, optional
 from oplab.operators import op
-from oplab.ops.broadcasting import _require_broadcasts as require_broadcasts
 from oplab.ops.composing import widened
 from oplab.ops.elementwise import unbroadcast
 from oplab.ops.rules import (
@@ -22,6 +21,7 @@ from oplab.ops.rules import (
     broadcast,
     flag,
     real,
+    require_broadcasts,
     require_float,
     require_kind,
     require_rank,
@@ -44,7 +44,7 @@ def masked_softmax(scores: Array, mask: Array | None = None, is_causal: bool = F
     if mask is not None:
         scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
     if is_causal:
-        scores = np.where(np.tri(*scores.shape[-2:], dtype=bool), scores, -np.inf)
+        scores = np.where(np.tri(*scores.shape[-2:], dtype=np.bool_), scores, -np.inf)
     top = scores.max(-1, keepdims=True, initial=-np.inf)
     powers = np.exp(scores - np.where(top == -np.inf, 0, top))
     return powers / np.maximum(powers.sum(-1, keepdims=True), 1)

@@ -9,23 +9,23 @@ import numpy as np
 from oplab_kernels import cpu
 
 from oplab import ops
-from oplab.errors import InputError
 from oplab.inputs import choice, floats
 from oplab.operators import op
-from oplab.ops.rules import FLOATS, Array, Gradients, Tensor, allocatable, require_data, require_float, wholes
+from oplab.ops.rules import (
+    FLOATS,
+    Array,
+    Gradients,
+    Tensor,
+    allocatable,
+    require_broadcasts,
+    require_data,
+    require_float,
+    wholes,
+)
 from oplab.ops.shapes import data
-from oplab.types import Shape, TensorType, format_shape, sizes_agree
+from oplab.types import Shape, TensorType
 
 __all__ = ["broadcast_like", "broadcast_to", "sum_like", "tile"]
-
-
-def _require_broadcasts(name: str, shape: Shape, target: Shape) -> None:
-    pairs = zip(shape[::-1], target[::-1], strict=False)
-    if len(shape) > len(target) or not all(size == 1 or sizes_agree(size, wanted) for size, wanted in pairs):
-        raise InputError(
-            f"{name} has shape {format_shape(shape)}, which does not broadcast to {format_shape(target)}; "
-            "from the last axis back, each size must be the same or 1"
-        )
 
 
 @op(data("*dims", broadcastable=True), attrs={"shape": choice(lambda dims: dims, lambda dims: (2, *dims))})
@@ -42,7 +42,7 @@ def broadcast_to(x: Array, shape: tuple[int, ...]) -> Array:
 @broadcast_to.shape
 def _(x: TensorType, shape: Any) -> TensorType:
     require_data("x", x)
-    _require_broadcasts("x", x.shape, wholes("shape", shape, 0))
+    require_broadcasts("x", x.shape, wholes("shape", shape, 0))
     return allocatable(x.dtype, wholes("shape", shape))
 
 
@@ -59,7 +59,7 @@ def broadcast_like(x: Array, like: Array) -> Array:
 @broadcast_like.shape
 def _(x: TensorType, like: TensorType) -> TensorType:
     require_data("x", x)
-    _require_broadcasts("x", x.shape, like.shape)
+    require_broadcasts("x", x.shape, like.shape)
     return TensorType(x.dtype, like.shape)
 
 
@@ -87,7 +87,7 @@ def _repeated_axes(x: Array, like: Array) -> tuple[int, ...]:
 @sum_like.shape
 def _(x: TensorType, like: TensorType) -> TensorType:
     require_float("x", x)
-    _require_broadcasts("like", like.shape, x.shape)
+    require_broadcasts("like", like.shape, x.shape)
     return TensorType(x.dtype, like.shape)
 
 

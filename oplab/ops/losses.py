@@ -12,7 +12,6 @@ from oplab.errors import InputError
 from oplab.inputs import choice, floats, indices, optional
 from oplab.inputs.matching import require_indices
 from oplab.operators import op
-from oplab.ops.broadcasting import _require_broadcasts as require_broadcasts
 from oplab.ops.composing import as_dtype_of, gradient_through, widened
 from oplab.ops.log_probabilities import log_softmax, log_softmax_backward
 from oplab.ops.reductions import unreduce
@@ -24,6 +23,7 @@ from oplab.ops.rules import (
     one_of,
     real,
     replaced,
+    require_broadcasts,
     require_float,
     require_kind,
     require_rank,

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from oplab.errors import DTypeError, InputError
-from oplab.types import FLOAT_DTYPES, Shape, TensorType, format_shape, kind_of, shapes_agree
+from oplab.types import FLOAT_DTYPES, Shape, TensorType, format_shape, kind_of, shapes_agree, sizes_agree
 
 Array = np.ndarray
 Tensor = Any
@@ -135,6 +135,15 @@ def broadcast(**shapes: Shape) -> Shape:
             raise InputError(f"{listed} do not broadcast; from the last axis back, sizes must be equal or 1")
         result = tuple(b if a == 1 or (a is None and b != 1) else a for a, b in pairs)
     return result
+
+
+def require_broadcasts(name: str, shape: Shape, target: Shape) -> None:
+    pairs = zip(shape[::-1], target[::-1], strict=False)
+    if len(shape) > len(target) or not all(size == 1 or sizes_agree(size, wanted) for size, wanted in pairs):
+        raise InputError(
+            f"{name} has shape {format_shape(shape)}, which does not broadcast to {format_shape(target)}; "
+            "from the last axis back, each size must be the same or 1"
+        )
 
 
 def product(sizes: Iterable[int | None]) -> int | None:

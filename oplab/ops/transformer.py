@@ -11,7 +11,6 @@ from oplab import ops
 from oplab.errors import InputError
 from oplab.inputs import choice, floats
 from oplab.operators import op, registry
-from oplab.ops.broadcasting import _require_broadcasts as require_broadcasts
 from oplab.ops.composing import as_dtype_of, widened
 from oplab.ops.elementwise import unbroadcast
 from oplab.ops.rules import (
@@ -20,6 +19,7 @@ from oplab.ops.rules import (
     Gradients,
     Tensor,
     flag,
+    require_broadcasts,
     require_float,
     require_rank,
     require_same_dtype,

@@ -73,5 +73,9 @@ def _(grad: TensorType, x: TensorType, **attrs: Any) -> TensorType:
     return x
 
 
-normalize_backward.kernel("cpu")(lambda grad, x, out, **attrs: cpu.unit_vectors.normalize_backward(grad, x, out, **attrs))
+@normalize_backward.kernel("cpu")
+def _(grad: Array, x: Array, out: Array, **attrs: Any) -> None:
+    cpu.unit_vectors.normalize_backward(grad, x, out, **attrs)
+
+
 normalize_backward.gradient(gradient_through(normalize_backward.definition))

@@ -62,7 +62,7 @@ def covered(x: Array, windows: Sequence[Window], fill: Any, ceil_mode: bool = Fa
     counts = [window.count(size, ceil_mode) for size, window in zip(x.shape[2:], windows, strict=True)]
     margins = [(window.before, window.after + window.stride * bool(ceil_mode)) for window in windows]
     padded = np.pad(x, [(0, 0), (0, 0), *margins], constant_values=fill)
-    every = sliding_window_view(padded, [window.span for window in windows], tuple(range(2, x.ndim)))  # type: ignore[call-overload]
+    every: Any = sliding_window_view(padded, [window.span for window in windows], tuple(range(2, x.ndim)))
     moves = [np.s_[: count * window.stride : window.stride] for count, window in zip(counts, windows, strict=True)]
     chosen = every[(..., *moves, *[np.s_[:: window.dilation] for window in windows])]
     return chosen.reshape(*x.shape[:2], *counts, math.prod(window.taps for window in windows))

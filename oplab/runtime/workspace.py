@@ -43,7 +43,7 @@ class Workspace(Displayed):
     def __init__(self, blobs: Mapping[str, Any] | None = None, *, parent: Workspace | None = None) -> None:
         self.parent = parent
         self._blobs: dict[str, Any] = {}
-        self._buffers: dict[str, list[Any]] = {}
+        self._buffers: dict[str, list[tuple[Any, TensorType, str]]] = {}
         for name, array in (blobs or {}).items():
             self.feed(name, array)
 
@@ -166,9 +166,11 @@ class Workspace(Displayed):
         if isinstance(target, Graph):
             if attrs:
                 raise InputError(f"a graph has no attributes, got {min(attrs)!r}; feed it as a blob")
-            names = _output_names(_blob_names(target.output_names, outputs, "outputs"))
+            names = _blob_names(target.output_names, outputs, "outputs")
+            if outputs is not None or len(set(names)) < len(names):  # A graph's own names are valid, and may be many.
+                _output_names(names)
             arrays = self._graph_inputs(target, inputs)
-            results = execution.run(target, arrays, device, lambda at, *needs: self._spare(names[at], *needs))
+            results = execution.run(target, arrays, device, lambda at, type_, on: self._spare(names[at], type_, on))
         else:
             names = _output_names(_listed(outputs))
             results = self._run_operator(target, _listed(inputs), names, attrs, device)
@@ -217,17 +219,12 @@ class Workspace(Displayed):
     def _spare(self, name: str | None, type_: TensorType, device: str) -> Any:
         """An array to write a blob's next value into. Each name has up to two, which take turns at being the blob."""
         blob, buffers = self._blobs.get(name or ""), self._buffers.get(name or "", ())
-        for buffer in buffers:
-            if (
-                buffer is not blob
-                and buffer.shape == type_.shape
-                and buffer.dtype == type_.dtype
-                and buffer.device == device
-            ):
+        for buffer, its_type, its_device in buffers:
+            if buffer is not blob and (its_type is type_ or its_type == type_) and its_device == device:
                 return buffer
         spare = devices.empty(type_, device)
         if name is not None:
-            self._buffers[name] = [spare, *(buffer for buffer in buffers if buffer is blob)]
+            self._buffers[name] = [(spare, type_, device), *(kept for kept in buffers if kept[0] is blob)]
         return spare
 
     def __repr__(self) -> str:

@@ -32,7 +32,7 @@ def bandwidths(result: Benchmark) -> Figure:
         (median, fast, slow), (tone, style) = sizes / seconds.T / 1e9, _LOOKS[name]
         axes.loglog(sizes, median, style, color=PALETTE[tone], label=name, ms=4, lw=1.2)
         axes.fill_between(sizes, slow, fast, color=PALETTE[tone], alpha=0.2, lw=0)
-    plots._dress(axes, result.name.partition("(")[0], x="inputs and outputs", y="GB/s")
+    plots._dress(axes, "Bandwidth", x="inputs and outputs", y="GB/s")
     axes.xaxis.set_major_formatter(
         FuncFormatter(lambda nbytes, _: format_bytes(nbytes).replace(".00", "").replace(".0", ""))
     )

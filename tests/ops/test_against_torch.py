@@ -25,16 +25,20 @@ def by_lengths(reduce):
     return lambda x: torch.stack([reduce(part, 0) for part in x.split(LENGTHS.tolist())])
 
 
-def positive(function, lift):
+def lifted(function, lift):
     return lambda x: function(lift(x))
 
 
 SAME_NAME = "abs ceil cos erf exp expm1 floor negative reciprocal relu round sigmoid sign sin square tanh"
 CASES = {name: (getattr(ops, name), getattr(torch, name), X) for name in SAME_NAME.split()}
+for name in ("arctan", "cosh", "sinh", "tan"):
+    CASES[name] = (getattr(ops, name), getattr(torch, name), X)
+for name in ("arccos", "arcsin"):
+    CASES[name] = (lifted(getattr(ops, name), ops.softsign), lifted(getattr(torch, name), F.softsign), X)
 for name in ("elu", "gelu", "leaky_relu", "mish", "selu", "silu", "softplus", "softsign"):
     CASES[name] = (getattr(ops, name), getattr(F, name), X)
 for name in ("log", "log1p", "rsqrt", "sqrt"):
-    CASES[name] = (positive(getattr(ops, name), ops.abs), positive(getattr(torch, name), torch.abs), X)
+    CASES[name] = (lifted(getattr(ops, name), ops.abs), lifted(getattr(torch, name), torch.abs), X)
 for name in ("add", "divide", "maximum", "minimum", "multiply", "subtract"):
     CASES[name] = (getattr(ops, name), getattr(torch, name), [(2, 1, 4), (3, 1)])
 for shapes in ([(4,), (4,)], [(4,), (2, 4, 3)], [(2, 3, 4), (4,)], [(2, 3, 4), (4, 2)], [(2, 1, 3, 4), (5, 4, 2)]):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from oplab import ops, trace, verify
+from oplab import grad, ops, trace, verify
 from oplab.operators import registry
 from oplab.types import FLOAT_DTYPES
 
@@ -23,3 +23,7 @@ def test_a_public_operator_has_a_shape_rule_and_an_example(name):
 def test_a_python_number_takes_the_dtype_of_the_array_beside_it(dtype):
     assert ops.multiply(np.ones(2, dtype), 0.5).dtype == dtype
     assert trace(ops.add, *np.ones(2, dtype))(np.ones((), dtype), 0.5).dtype == dtype
+
+
+def test_clipping_to_one_value_has_no_slope():
+    assert grad(lambda x: ops.clip(x, 2, 2))(np.float32(2)) == 0

@@ -5,6 +5,7 @@ import pytest
 
 import oplab
 from oplab import ops
+from oplab.nesting import leaves
 
 HEAD_SIZE_64 = {"sizes": {"d": 64}, "attrs": {"is_causal": True}, "dtype": "float16"}
 
@@ -97,3 +98,46 @@ def test_a_range_narrows_the_values():
 def test_signatures_that_disagree_are_refused(kernel, like, keywords, words):
     with pytest.raises(oplab.DefinitionError, match=words):
         check(kernel, like, **keywords)
+
+
+NARROWED = {
+    "avg_pool": ({"h": 8}, {"kernel_size": 2, "stride": 2}),
+    "binary_cross_entropy_with_logits": ({"d": 64}, {"reduction": "sum"}),
+    "conv2d": ({"kernel_h": 3, "kernel_w": 3, "in_channels": 8}, {"stride": 1, "padding": 1, "groups": 1}),
+    "cross_entropy": ({"classes": 64}, {"reduction": "none"}),
+    "embedding_bag": ({"d": 64}, {"mode": "sum"}),
+    "group_norm": ({"channels": 64}, {"num_groups": 32}),
+    "layer_norm": ({"d": 64}, {"eps": 1e-6}),
+    "log_softmax": ({"d": 64}, {"axis": -1}),
+    "max_pool": ({"w": 64}, {"kernel_size": 3, "padding": 1}),
+    "normalize": ({"d": 64}, {"p": 2, "axis": 1}),
+    "rms_norm": ({"d": 64}, {"eps": 1e-5}),
+    "rotary_embedding": ({"d": 64}, {"interleaved": True}),
+    "scaled_dot_product_attention": ({"d": 64, "keys": lambda queries: queries}, {"is_causal": True}),
+    "swiglu": ({"d": 64}, {}),
+    "top_k": ({"d": 64}, {"k": 5, "axis": -1}),
+}
+
+
+@pytest.mark.parametrize("name", NARROWED)
+def test_a_narrowed_specification_passes_a_right_kernel_and_fails_a_wrong_one(name):
+    operator, (sizes, attrs) = getattr(ops, name), NARROWED[name]
+
+    def right(*inputs, **attrs):
+        return operator(*inputs, **attrs)
+
+    def wrong(*inputs, **attrs):
+        first, *others = leaves(operator(*inputs, **attrs))
+        return (first * 1.02, *others) if others else first * np.float32(1.02)
+
+    narrowing = {"like": operator, "sizes": sizes, "attrs": attrs, "dtype": "float32", "low": -4, "high": 4}
+    oplab.verify(right, **narrowing, seed=0, examples=15)
+    assert oplab.check(wrong, **narrowing, seed=0, examples=15).verdict == "fail"
+
+
+def test_a_cross_entropy_that_forgets_the_ignored_targets_in_its_mean_fails():
+    def forgetful(x, target):
+        return ops.cross_entropy(x, target, reduction="sum") / np.float32(len(target))
+
+    report = oplab.check(forgetful, like=ops.cross_entropy, seed=0)
+    assert -100 in report.counterexample.inputs[1]

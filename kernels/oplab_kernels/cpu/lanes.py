@@ -144,7 +144,7 @@ def _first(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
 @compiled_as(lambda count, vector, fill: vector, _first)
 def keep_first(count: int, vector: Vector, fill: Real) -> Vector:
     """So many lanes of a vector, and `fill` in the rest."""
-    return np.where(np.arange(LANES) < count, vector, fill).astype(vector.dtype)
+    return np.asarray(np.where(np.arange(LANES) < count, vector, fill), vector.dtype)
 
 
 def _convert(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

@@ -62,7 +62,7 @@ def _swap(
 
 
 def transpose(x: np.ndarray, out: np.ndarray, order: list[int]) -> None:
-    """Tiles the usual case, in which two neighbouring runs of axes change places and cells are small. NumPy does the rest."""
+    """Tiles the usual case, of small cells and two neighbouring runs of axes that swap. NumPy does the rest."""
     moved = [position for position, axis in enumerate(order) if axis != position]
     if moved and out.size and x.flags.c_contiguous:
         start, middle, stop = moved[0], order[moved[0]], moved[-1] + 1
