@@ -6,6 +6,7 @@ from types import ModuleType
 from oplab import ops, rewrite
 from oplab.autodiff import grad, gradient_graph, vjp
 from oplab.checker import Counterexample, Example, Report, campaign, check, load, verify, with_strides
+from oplab.checker.golden import verify_golden
 from oplab.checker.sampling import sample
 from oplab.errors import DefinitionError, DeviceError, DTypeError, FormatError, InputError, OplabError
 from oplab.graph import Graph
@@ -70,6 +71,7 @@ __all__ = [
     "to_device",
     "trace",
     "verify",
+    "verify_golden",
     "vjp",
     "with_strides",
 ]

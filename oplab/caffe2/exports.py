@@ -18,12 +18,13 @@ from oplab.operators.kernel import Hook
 Counterpart = tuple[str, dict[str, Any]] | None
 """A type and its arguments, or `None` if this call has none."""
 
-_PLAIN = {
-    "abs": "Abs", "add": "Add", "divide": "Div", "exp": "Exp", "find_duplicate_elements": "FindDuplicateElements",
-    "identity": "Copy", "log": "Log", "mish": "Mish", "multiply": "Mul", "relu": "Relu",
-    "remove_data_blocks": "RemoveDataBlocks", "reverse_packed_segs": "ReversePackedSegs", "sigmoid": "Sigmoid",
-    "sign": "Sign", "softsign": "Softsign", "sqrt": "Sqrt", "square": "Sqr", "stop_gradient": "StopGradient",
-    "subtract": "Sub", "tanh": "Tanh",
+_SAME_NAME = "abs add cbrt ceil cos cosh erf exp floor log mish negative reciprocal relu rsqrt sigmoid sign sin"
+_SAME_NAME += " sinh softplus softsign sqrt tan tanh find_duplicate_elements remove_data_blocks reverse_packed_segs"
+_PLAIN = {name: name.title().replace("_", "") for name in _SAME_NAME.split()} | {
+    "arccos": "Acos", "arcsin": "Asin", "arctan": "Atan", "divide": "Div", "equal": "EQ", "greater": "GT",
+    "greater_equal": "GE", "identity": "Copy", "less": "LT", "less_equal": "LE", "log1p": "Log1p", "logical_and": "And",
+    "logical_not": "Not", "logical_or": "Or", "logical_xor": "Xor", "multiply": "Mul", "not_equal": "NE",
+    "silu": "Swish", "square": "Sqr", "stop_gradient": "StopGradient", "subtract": "Sub",
 }  # fmt: skip
 
 
@@ -57,6 +58,8 @@ def _padding(kind: str) -> Callable[..., Counterpart]:
 _WITH_ARGUMENTS: dict[str, Callable[..., Counterpart]] = {
     "elu": lambda node, alpha: ("Elu", {"alpha": float(alpha)}),
     "leaky_relu": lambda node, negative_slope: ("LeakyRelu", {"alpha": float(negative_slope)}),
+    "selu": lambda node, alpha, scale: ("Selu", {"alpha": float(alpha), "scale": float(scale)}),
+    "hard_sigmoid": lambda node, alpha, beta: ("HardSigmoid", {"alpha": float(alpha), "beta": float(beta)}),
     "gelu": lambda node, approximate: ("Gelu", {"fast_gelu": approximate == "tanh"}),
     "softmax": lambda node, axis: (
         ("Softmax", {"axis": _last(node.outputs)}) if axis in (-1, _last(node.outputs)) else None
@@ -73,9 +76,15 @@ _WITH_ARGUMENTS: dict[str, Callable[..., Counterpart]] = {
 }
 
 
+def _promotes(node: Node) -> bool:
+    """Caffe2's arithmetic keeps one dtype, so that integers are divided as in C."""
+    dtypes = {value.dtype for value in (*node.input_values, *node.output_values) if value.type}
+    return node.op in ("add", "subtract", "multiply", "divide") and len(dtypes) > 1
+
+
 def counterpart(node: Node, inputs: list[str], outputs: list[str], fresh: Callable[[str], str]) -> OperatorDef:
     _, operands, attrs = node.bound()
-    found: Counterpart = (_PLAIN[node.op], {}) if node.op in _PLAIN else None
+    found: Counterpart = (_PLAIN[node.op], {}) if node.op in _PLAIN and not _promotes(node) else None
     given = [operand is not None for operand in operands]
     if node.op in _WITH_ARGUMENTS and given == sorted(given, reverse=True):
         if not all(value.type for value in (*node.input_values, *node.output_values)):

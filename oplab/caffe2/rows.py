@@ -132,4 +132,4 @@ def _typed(name: str, value: Any, hint: Any) -> Any:
         return [_typed(name, item, parts[0]) for item in value]
     if type(value) is not {bool: int, str: bytes}.get(hint, hint):
         raise Caffe2Error(f"the argument {name!r} has {value!r}; pass it as {hint.__name__}")
-    return str(value, errors="replace") if hint is str else hint(value)
+    return value.decode(errors="replace") if hint is str and isinstance(value, bytes) else hint(value)

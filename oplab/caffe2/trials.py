@@ -47,7 +47,8 @@ class Trial:
     ) -> None:
         self.option, self.op = option, on_device(op, option)
         # A reference may write into its arguments.
-        self.inputs = [x if isinstance(x, str | bytes) else np.array(x) for x in list(inputs)[: len(op.input)]]
+        given = list(inputs)[: len(op.input)]
+        self.inputs: list[Any] = [x if isinstance(x, str | bytes) else np.array(x) for x in given]
         if len(self.inputs) < len(op.input):
             raise Caffe2Error(f"{describe(op)} was given {len(self.inputs)} input(s); pass one for each")
         for each in (input_options or {}).values():

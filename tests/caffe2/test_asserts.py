@@ -161,6 +161,15 @@ def test_a_gradient_that_cannot_be_judged_says_so(case):
         case.assertGradientChecks(CPU, RELU, [X * np.nan], 0, [0])
 
 
+@pytest.mark.filterwarnings("error")
+def test_an_input_with_no_slope_still_has_the_shape_of_its_gradient_checked(case):
+    case.assertGradientChecks(CPU, RELU, [X[:0]], 0, [0])
+    with pytest.raises(AssertionError, match=r"gradient of X is float32\[3, 0\]"):
+        case.assertGradientChecks(CPU, RELU, [X[:0]], 0, [0], [core.CreateOperator("Transpose", "Y_grad", "X_grad")])
+    with pytest.warns(UserWarning, match="X is int32, so only the shape"):
+        case.assertGradientChecks(CPU, core.CreateOperator("Cast", "X", "Y", to=1, from_type=2), [np.int32(X)], 0, [0])
+
+
 def test_devices_that_disagree(case, monkeypatch):
     other = core.DeviceOption(caffe2_pb2.FPGA)
     with pytest.raises(UnsupportedError, match="FPGA is not available"):

@@ -70,10 +70,15 @@ def test_a_traced_graph_becomes_a_net_that_computes_the_same():
         np.testing.assert_allclose(workspace.FetchBlob(name), expected, rtol=1e-6)
 
 
-@pytest.mark.parametrize("f", [lambda x: ops.softmax(x, 0), lambda x: ops.cumsum(x), lambda x: x * np.float64(0.1)])
+@pytest.mark.parametrize("f", [lambda x: ops.softmax(x, 0), lambda x: ops.cumsum(x), lambda x: x * np.float64(0.5)])
 def test_what_caffe2_cannot_say_is_refused(f):
     with pytest.raises(UnsupportedError):
         to_net(oplab.trace(f, BLOBS["x"]))
+
+
+def test_a_division_of_integers_is_not_written_as_caffe2s():
+    with pytest.raises(UnsupportedError):
+        to_net(oplab.trace(ops.divide, np.int32([1]), np.int32([2])))
 
 
 def test_nomnigraph_fuses_a_match():

@@ -166,6 +166,21 @@ def test_sparse_gradients():
     assert gradients["X"] == ("X_grad_indices_concat", "X_grad_values_concat")
 
 
+def test_two_lookups_in_one_table_keep_their_slices_apart():
+    operators, _ = backward([op("SparseLengthsSum X,I,N Y"), op("SparseLengthsMean X,J,N Z")], {"Y": "dY", "Z": "dZ"})
+    assert operators[-1].startswith("Concat(X_grad_values, _X_grad_values_autosplit_0)")
+    assert [each.split()[-1] for each in operators[:2]] == ["X_grad_values", "_X_grad_values_autosplit_0"]
+
+
+def test_an_operator_that_reads_elements_sees_those_written_before_it():
+    net = caffe2_pb2.NetDef(op=[op("Log x y"), op("NanCheck y z")])
+    workspace.FeedBlob("x", abs(X))
+    workspace.RunNetOnce(net)
+    workspace.FeedBlob("x", X)
+    with pytest.raises(Caffe2Error, match=r"^NanCheck.* nan at \[0, 0\]"):
+        workspace.RunNetOnce(net)
+
+
 def test_the_sequence_operators_have_caffe2s_wiring():
     forward = [op("AddPadding x,n,a,b y,m", padding_width=2), op("Dropout y y,mask", is_test=0, engine="CUDNN")]
     operators, _ = core.GradientRegistry.GetBackwardPass(forward, {"y": "y_grad"})
@@ -187,6 +202,8 @@ def test_the_sequence_operators_have_caffe2s_wiring():
         (["RemoveDataBlocks X,I Y"], "has no gradient"),
         (["AddPadding X,N Y"], "reads output 1"),
         (["PRelu Y,W Y"], "which it overwrites"),
+        (["Log Y Y"], "which it overwrites"),
+        (["Max Y,X Y"], "which it overwrites"),
     ],
 )
 def test_gradients_that_would_be_wrong_are_refused(forward, message):

@@ -53,6 +53,22 @@ SIX = f32([1, 2, 3, 4, 5, 6])
         ("RemoveDataBlocks", [X, np.array([])], {}, [X]),
         ("RemoveDataBlocks", [np.array(["a", "bc"]), i32([0, 0])], {}, [np.array([b"bc"], object)]),
         ("FindDuplicateElements", [np.array([b"a", b"b", b"a"], object)], {}, [np.int64([2])]),
+        ("Concat", [X, X], {"add_axis": 1}, [np.hstack([X, X]), i32([3, 3])]),
+        ("Div", [np.int64([7, -7, -1, 2**62 + 1]), np.int64([-2, -2, 2, 1])], {}, [np.int64([-3, 3, 0, 2**62 + 1])]),
+        ("Add", [X, f32([1, 2])], {"broadcast": 1, "axis_str": "N"}, [f32([[1, 2, 3], [5, 6, 7]])]),
+        ("Cast", [i32([-3, 10])], {"to": core.DataType.STRING}, [np.array([b"-3", b"10"], object)]),
+        ("ReduceMean", [X[:0]], {"axes": [0]}, [f32([[0, 0, 0]])]),
+        ("ReduceBackSum", [i32(X), i32([0, 2])], {}, [i32([0, 7])]),
+        ("SparseToDense", [i32([1, 1]), np.int64([2, 3])], {}, [np.int64([0, 5])]),
+        ("SparseLengthsSum", [np.float16([[2048], [1]]), i32([0, 1]), i32([2])], {}, [f32([[2049]])]),
+        ("SortedSegmentRangeLogSumExp", [f32([1000, -1000]), i32([0, 0])], {}, [f32([1000])]),
+        ("TopK", [f32([1, 2]), np.int64([3])], {}, [f32([2, 1, 0]), np.int64([1, 0, -1])]),
+        ("PackSegments", [i32([1, 5]), SIX], {"max_length": 2}, [f32([[1, 0], [2, 3]])]),
+        ("PackSegments", [i32([0, 1]), np.array(["a"])], {}, [np.array([[b""], [b"a"]], object)]),
+        ("PadImage", [X[None, None]], {"pads": [0, -1, 0, 1], "mode": "edge"}, [f32([[[[1, 2, 2], [4, 5, 5]]]])]),
+        ("MaxPool", [SIX[None, None]], {"kernels": [1], "strides": [3], "legacy_pad": 2}, [f32([[[2, 5]]])]),
+        ("ReduceFrontSumGradient", [X[1], np.int64([2, 3])], {}, [X[[1, 1]]]),
+        ("DivGradient", [f32([2]), f32([4, 6]), f32([1, 1])], {}, [f32([0.5, 0.5]), f32([-5])]),
     ],
 )
 def test_results(run, kind, inputs, arguments, expected):
@@ -83,6 +99,18 @@ def test_results(run, kind, inputs, arguments, expected):
         ("LengthsToShape", [i32([])], 1, {}, "at least one"),
         ("SoftmaxWithLoss", [X, i32([0, -100])], 2, {}, "indices"),
         ("Softmax", [SIX], 1, {}, "axis is 1"),
+        ("Add", [X, i32(X)], 1, {}, "float32 and int32"),
+        ("Add", [X, SIX[:2]], 1, {"broadcast": 1}, r"\[2\] does not fit \[2, 3\]"),
+        ("Add", [X, SIX[:2]], 1, {"axis": 0}, "need broadcast=1"),
+        ("Div", [i32([1]), i32([0])], 1, {}, "holds 0"),
+        ("NanCheck", [f32([[1, np.inf]])], 1, {}, r"inf at \[0, 1\]"),
+        ("Range", [0, 5, 0], 1, {}, "cannot be 0"),
+        ("ReduceBackSum", [X, i32([1, 4])], 1, {}, r"lengths\[1\] is 4"),
+        ("SparseLengthsSum", [X, i32([2]), i32([1])], 1, {}, "indices"),
+        ("PackSegments", [i32([1, 4]), SIX], 1, {"max_length": 2}, "lengths add up"),
+        ("MaxPool", [X[None]], 1, {}, "kernel has the values"),
+        ("MaxPool", [X[None]], 1, {"kernel": 2.0}, "pass it as int"),
+        ("Conv", [np.ones([1] * 5, f32)] * 2, 1, {}, "over 3 axes is not supported"),
     ],
 )
 def test_refusals_name_the_operator(run, kind, inputs, outputs, arguments, message):
@@ -93,7 +121,12 @@ def test_refusals_name_the_operator(run, kind, inputs, outputs, arguments, messa
 def test_only_some_outputs_may_be_written_in_place():
     workspace.FeedBlob("x", X)
     workspace.RunOperatorOnce(core.CreateOperator("Dropout", "x", ["x", "mask"], is_test=0))
-    for op in core.CreateOperator("Dropout", "x", ["y", "x"], is_test=0), core.CreateOperator("AddPadding", "x", "x"):
+    workspace.FeedBlob("row", X[0])
+    for op in [
+        core.CreateOperator("Dropout", "x", ["y", "x"], is_test=0),
+        core.CreateOperator("AddPadding", "x", "x"),
+        core.CreateOperator("Add", ["x", "row"], "row"),
+    ]:
         with pytest.raises(Caffe2Error, match="in place"):
             workspace.RunOperatorOnce(op)
 
@@ -110,7 +143,7 @@ def normal(*shape):
         ("PRelu", [normal(2, 3, 2), normal(3)], 1, {}, [0, 1]),
         ("Transpose", [normal(2, 3, 4)], 1, {"axes": [1, 2, 0]}, [0]),
         ("Reshape", [normal(2, 3)], 2, {"shape": [-1]}, [0]),
-        ("Concat", [normal(2, 3), normal(2, 3) + 1], 2, {"add_axis": 1}, [1]),
+        ("Concat", [normal(2, 3), normal(2, 3) + 1], 2, {"add_axis": 1, "axis": 1}, [1]),
         ("Split", [normal(2, 4)], 2, {}, [0]),
         ("Gather", [normal(3, 2), i32([2, 0, 2])], 1, {}, [0]),
         ("Gather", [normal(3, 2), i32([2, 0, 2])], 1, {"dense_gradient": 1}, [0]),
@@ -120,11 +153,21 @@ def normal(*shape):
         ("AddPadding", [normal(3, 2), i32([1, 2]), normal(2)], 2, {}, [0, 2]),
         ("RemovePadding", [normal(6, 2), i32([2, 4])], 2, {}, [0]),
         ("ReversePackedSegs", [normal(3, 2, 1), i32([2, 3])], 1, {}, [0]),
+        # Caffe2 has no gradient for these, or a wrong one.
+        ("SpatialBN", [normal(2, 3, 2), *normal(3, 3), f32([1, 2, 3])], 1, {"is_test": 1}, [0, 1, 2]),
+        ("PackSegments", [i32([1, 3]), normal(4, 2)], 1, {"max_length": 2}, [1]),
+        ("UnpackSegments", [i32([1, 2]), normal(2, 4)], 1, {}, [1]),
+        ("BooleanMask", [normal(3, 2), np.bool_([1, 0, 1])], 1, {}, [0]),
+        ("LengthsGather", [normal(3, 2), i32([1, 2]), i32([1, 1])], 1, {}, [0]),
+        ("SparseLengthsPositionalWeightedSum", [normal(3, 2), normal(2), i32([2, 0, 2]), i32([1, 2])], 1, {}, [0, 1]),
+        ("WeightedSum", [normal(3), normal(1)], 1, {}, [0, 1]),
+        ("Glu", [normal(2, 4)], 1, {}, [0]),
+        ("NormalizeL1", [normal(2, 4)], 1, {}, [0]),
     ],
 )
 @pytest.mark.filterwarnings("error")
 def test_gradients(case, kind, inputs, outputs, arguments, by):
-    op = core.CreateOperator(kind, list("abc"[: len(inputs)]), list("yz"[:outputs]), **arguments)
+    op = core.CreateOperator(kind, list("abcde"[: len(inputs)]), list("yz"[:outputs]), **arguments)
     for position in by:
         case.assertGradientChecks(cpu_do, op, inputs, position, [0], threshold=1e-4)
 
@@ -138,3 +181,13 @@ def test_gradients_of_losses_and_of_seeded_dropout(case):
         case.assertGradientChecks(cpu_do, core.CreateOperator(kind, list("xlw"), ["p", "loss"]), inputs, 0, [1])
     op = core.CreateOperator("Dropout", "x", ["y", "mask"], is_test=0)
     case.assertGradientChecks(core.DeviceOption(0, random_seed=1), op, [normal(20)], 0, [0])
+
+
+@pytest.mark.parametrize(
+    ("kind", "shape", "arguments"), [("ReduceL2", (2, 2), {}), ("LpPool", (1, 1, 2, 2), {"kernel": 2})]
+)
+def test_a_norm_of_zeros_has_a_gradient_of_zeros(run, kind, shape, arguments):
+    zeros = np.zeros(shape, f32)
+    (y,) = run(kind, [zeros], **arguments)
+    inputs = [y + 1, zeros, y] if kind == "ReduceL2" else [zeros, y, y + 1]
+    np.testing.assert_array_equal(run(f"{kind}Gradient", inputs, **arguments)[0], zeros)

@@ -18,6 +18,9 @@ from oplab.caffe2.python.serialized_test import serialized_test_util as serial
 from oplab.caffe2.table import Wired, generic, row
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "caffe2-golden.zip"
+QUICK = hypothesis.settings(
+    deadline=None, suppress_health_check=list(hypothesis.HealthCheck), database=None, phases=[hypothesis.Phase.generate]
+)
 
 
 @pytest.fixture
@@ -28,7 +31,7 @@ def outcome(tmp_path, monkeypatch):
 
     class Test(serial.SerializedTestCase):
         @serial.given(x=hu.tensor(), **hu.gcs)
-        @hypothesis.settings(deadline=None, suppress_health_check=list(hypothesis.HealthCheck), database=None)
+        @hypothesis.settings(QUICK)
         def test_planted(self, x, gc, dc):
             self.assertReferenceChecks(gc, op, [x + 1], lambda x: hu.runOpOnInput(gc, op, [x]))
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import oplab
-from oplab.checker.golden import verify_golden
+from oplab import verify_golden
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "golden-v1.oplab"
 INPUTS = [oplab.floats("n", low=-2, high=2)]

@@ -24,6 +24,8 @@ def rand_array(*dims: int) -> np.ndarray:
 class TestCase(unittest.TestCase):
     """Each test starts with the current workspace empty, and has another in `self.ws`."""
 
+    assertEquals = unittest.TestCase.assertEqual  # Caffe2's tests use this name, which Python 3.12 dropped.
+
     def setUp(self) -> None:
         self.ws = Workspace()
         workspace.ResetWorkspace()

@@ -78,8 +78,8 @@ def PRelu(x: Tensor, slopes: Tensor, *, order: str = "NCHW") -> Tensor:
 
 @row(inplace=[0], gradient=_from_output("SeluGradient"))
 def Selu(x: Tensor, *, alpha: float = _SELU_ALPHA, scale: float = _SELU_SCALE) -> Tensor:
-    if not (alpha > 0 and scale > 0):
-        raise Caffe2Error(f"alpha is {alpha} and scale is {scale}; pass positive numbers")
+    if not (alpha >= 0 and scale > 0):
+        raise Caffe2Error(f"alpha is {alpha} and scale is {scale}; pass a positive scale, and no negative alpha")
     return ops.selu(x, alpha, scale)
 
 

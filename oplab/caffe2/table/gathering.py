@@ -20,6 +20,7 @@ from oplab.caffe2.table import (
     Tensor,
     Wired,
     axis_in,
+    elements,
     gradient_op,
     pull_back,
     reshaped,
@@ -84,6 +85,9 @@ def SparseToDense(indices: Fixed, values: Tensor, like: Fixed | None = None, *, 
         raise Caffe2Error("the third input is a scalar; pass one that has the output's rows")
     rows = reshaped(values, (indices.size, *values.shape[indices.ndim :]))
     count = (output_first_dim or None) if like is None else like.shape[0]
+    if values.dtype.kind != "f":  # The catalogue's segment sums are for floats.
+        count = int(elements(indices).max(initial=-1)) + 1 if count is None else count
+        return ops.scatter_add(np.zeros((count, *rows.shape[1:]), rows.dtype), vector(indices), rows)
     return ops.segment_sum(rows, vector(indices), count)
 
 

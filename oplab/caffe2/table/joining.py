@@ -25,9 +25,11 @@ def _axis(axis: int | None, order: str | None) -> int:
 def Concat(
     first: Tensor, *rest: Tensor, axis: int | None = None, order: str | None = None, add_axis: bool = False
 ) -> tuple[Tensor, Tensor]:
-    parts, axis = [first, *rest], _axis(axis, order)
-    if add_axis:
-        return ops.stack(parts, axis), np.ones(len(parts), "int32")
+    """Here and in `Split`, `add_axis` counts only beside `axis`."""
+    parts = [first, *rest]
+    if add_axis and axis is not None:
+        return ops.stack(parts, _axis(axis, order)), np.ones(len(parts), "int32")
+    axis = _axis(axis, order)
     return ops.concatenate(parts, axis), np.array([part.shape[axis] for part in parts], "int32")
 
 
@@ -48,7 +50,7 @@ def Split(
     order: str | None = None,
     add_axis: bool = False,
 ) -> list[Tensor]:
-    axis = _axis(axis, order)
+    add_axis, axis = add_axis and axis is not None, _axis(axis, order)
     equal = [x.shape[axis_in(x, axis)] // output_count] * output_count
     parts = _cut(x, one_way("split", sizes, split or None) or equal, axis, output_count)
     return [ops.squeeze(part, axis) for part in parts] if add_axis else parts
@@ -68,7 +70,8 @@ def SplitByLengths(
     axis, each = _axis(axis, order), integers("lengths", lengths)
     if len(each) % output_count or min(each, default=0) < 0:
         raise Caffe2Error(f"the lengths are {each}; pass a multiple of {output_count} of them, none negative")
-    scale = x.shape[axis_in(x, axis)] // sum(each) if use_scaling_lengths and sum(each) else 1
+    total = sum(each)
+    scale = x.shape[axis_in(x, axis)] // total if use_scaling_lengths and total else 1
     group = len(each) // output_count
     sizes = (scale * np.reshape(each, (output_count, group)).sum(1, int)).tolist()
     return _cut(x, sizes, axis, output_count)

@@ -42,7 +42,7 @@ def BooleanMaskLengths(lengths: Fixed, mask: Fixed) -> Tensor:
 def _mask_again(op: OperatorDef, grads: Sequence[Gradient]) -> Made:
     name = gradient_name(op.input[0])
     made = gradient_op(op, op.type, [dense(grads[0]), *op.input[1:]], [name], grad=True)
-    return [made], [name, None][: len(op.input)]
+    return [made], [name, *[None for _ in op.input[1:]]]
 
 
 @row(gradient=_mask_again)

@@ -108,15 +108,33 @@ def _per_channel(values: Tensor, x: Tensor, order: str) -> Tensor:
     return reshaped(values, (x.shape[axis], *[1] * (x.ndim - 1 - axis)))
 
 
-@row(inplace=[0])
+def _affine_channel_gradient(op: OperatorDef, grads: Sequence[Gradient]) -> Made:
+    sides = ("GO0 I0 I1", "GI*") if arguments_of(op).get("is_learnable") else ("GO0 I1", "GI0")
+    return Wired("AffineChannelGradient", *sides)(op, grads)
+
+
+@row(inplace=[0], gradient=_affine_channel_gradient)
 def AffineChannel(x: Tensor, scale: Tensor, bias: Tensor, *, order: str = "NCHW") -> Tensor:
     return x * _per_channel(scale, x, order) + _per_channel(bias, x, order)
 
 
-@row()
+@row(inplace=[0])
+def AffineChannelGradient(grad: Tensor, first: Tensor, second: Tensor | None = None, *, order: str = "NCHW") -> Tensor:
+    """After the gradient come `x` and the scale, or the scale alone if it is not learned."""
+    if second is None:
+        return grad * _per_channel(first, grad, order)
+    return pull_back(partial(AffineChannel, order=order), [first, second, second], {0: grad}, [0, 1, 2])
+
+
+@row(gradient=Wired("ElementwiseLinearGradient", "GO0 I0 I1", "GI*"))
 def ElementwiseLinear(x: Tensor, scale: Tensor, bias: Tensor, *, axis: int = 1) -> Tensor:
     shape = x.shape[axis_in(x, axis) :]
     return x * reshaped(scale, shape) + reshaped(bias, shape)
+
+
+@row()
+def ElementwiseLinearGradient(grad: Tensor, x: Tensor, scale: Tensor, *, axis: int = 1) -> list[Tensor]:
+    return pull_back(partial(ElementwiseLinear, axis=axis), [x, scale, scale], {0: grad}, [0, 1, 2])
 
 
 def _batch_moments(x: Tensor, order: str) -> tuple[Tensor, Tensor]:

@@ -10,10 +10,13 @@ from typing import Any
 import numpy as np
 
 from oplab import ops
+from oplab.caffe2.proto.caffe2_pb2 import OperatorDef
+from oplab.caffe2.rows import Gradient
 from oplab.caffe2.table import (
     Caffe2Error,
     Derived,
     Fixed,
+    Made,
     Tensor,
     Wired,
     axis_in,
@@ -34,6 +37,11 @@ def _sum(x: Tensor, *axes: Any) -> Tensor:
     """Integers keep their dtype."""
     total = ops.sum(x, *axes)
     return total if total.dtype == x.dtype else ops.cast(total, str(x.dtype))
+
+
+def _mean(x: Tensor, *axes: Any) -> Tensor:
+    """That of no elements is 0."""
+    return (ops.mean if x.size else _sum)(x, *axes)
 
 
 def _axes(x: Tensor, axes: Sequence[int]) -> tuple[int, ...]:
@@ -57,7 +65,7 @@ def _add_over_axes(kind: str, reducer: Reducer, has_ties: bool = False) -> None:
 
 
 _add_over_axes("ReduceSum", _sum)
-_add_over_axes("ReduceMean", ops.mean)
+_add_over_axes("ReduceMean", _mean)
 _add_over_axes("ReduceL1", lambda x, *axes: _sum(ops.abs(x), *axes))
 _add_over_axes("ReduceL2", lambda x, *axes: root(ops.sum(ops.square(x), *axes)))
 _add_over_axes("ReduceMax", ops.max, has_ties=True)
@@ -66,11 +74,13 @@ _add_over_axes("ReduceMin", ops.min, has_ties=True)
 
 @row(gradient=Derived("MomentsGradient", "GO0 GO1 I0 O0", "GI0"))
 def Moments(x: Tensor, *, axes: Sequence[int] = (), keepdims: bool = True) -> tuple[Tensor, Tensor]:
-    mean = ops.mean(x, chosen := _axes(x, axes), keepdims)
-    return mean, ops.mean(ops.square(x - _kept(mean, x, chosen)), chosen, keepdims)
+    mean = _mean(x, chosen := _axes(x, axes), keepdims)
+    return mean, _mean(ops.square(x - _kept(mean, x, chosen)), chosen, keepdims)
 
 
 # The first or the last axes
+
+_AT_END: dict[str, Reducer] = {"Sum": _sum, "Mean": _mean, "Max": ops.max}
 
 
 def _end_axes(end: str, x: Tensor, count: int) -> tuple[int, ...]:
@@ -83,16 +93,17 @@ def _within(x: Tensor, axes: tuple[int, ...], lengths: Tensor) -> Tensor:
     """Which elements count, where each result reduces only as many as its length."""
     if len(axes) != 1:
         raise Caffe2Error(f"num_reduce_dim is {len(axes)}; with lengths, pass 1")
-    size = x.shape[axes[0]]
-    checked = ops.gather(np.arange(size + 1), lengths)
-    steps = np.arange(size).reshape([size if axis in axes else 1 for axis in range(x.ndim)])
-    return ops.less(steps, _kept(checked, x, axes))
+    (axis,), results = axes, math.prod(size for at, size in enumerate(x.shape) if at not in axes)
+    if lengths.shape != (results,):
+        raise Caffe2Error(f"the lengths have the shape {list(lengths.shape)}; pass one for each of {results} results")
+    counted = ops.pack_segments(ops.repeat_rows(np.ones(results, bool), lengths), lengths, x.shape[axis])
+    return reshaped(counted if axis else ops.transpose(counted), x.shape)
 
 
 def _at_end(end: str, reduce: str, x: Tensor, lengths: Tensor | None, count: int) -> Tensor:
-    axes, reducer = _end_axes(end, x, count), {"Sum": _sum, "Mean": ops.mean, "Max": ops.max}[reduce]
+    axes = _end_axes(end, x, count)
     if lengths is None:
-        return reducer(x, axes)
+        return _AT_END[reduce](x, axes)
     counted = _within(x, axes, lengths)
     if reduce == "Max":
         return ops.max(ops.where(counted, x, -np.inf), axes)
@@ -103,7 +114,7 @@ def _at_end(end: str, reduce: str, x: Tensor, lengths: Tensor | None, count: int
 def _add_at_end(end: str, reduce: str) -> None:
     kind = f"Reduce{end}{reduce}"
 
-    def wiring(op: Any, grads: Any) -> Any:
+    def wiring(op: OperatorDef, grads: Sequence[Gradient]) -> Made:
         reads = "GO0 I0" + " O0" * (reduce == "Max") + " I1" * (len(op.input) > 1)
         return Wired(f"{kind}Gradient", reads, "GI0")(op, grads)
 
@@ -126,7 +137,7 @@ def _add_at_end(end: str, reduce: str) -> None:
 
 
 for _end in ("Front", "Back"):
-    for _reduce in ("Sum", "Mean", "Max"):
+    for _reduce in _AT_END:
         _add_at_end(_end, _reduce)
 
 
@@ -152,7 +163,7 @@ _add_batch_max("RowwiseMax", 2)
 @row("SumElementsInt", gradient=None)
 @row(gradient=Derived("SumElementsGradient", "I0 GO0", "GI0"))
 def SumElements(x: Tensor, *, average: bool = False) -> Tensor:
-    return ops.mean(x) if average and x.size else _sum(x)
+    return _mean(x) if average else _sum(x)
 
 
 @row()

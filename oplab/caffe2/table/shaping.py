@@ -63,7 +63,7 @@ def LengthsToShape(lengths: Fixed) -> Tensor:
     distinct = set(integers("lengths", lengths))
     if len(distinct) != 1:
         raise Caffe2Error(f"there are {len(distinct)} different lengths; pass at least one, and all equal")
-    return np.array([len(lengths), *distinct], "int32")
+    return np.array([lengths.size, *distinct], "int32")
 
 
 def _transpose_back(op: OperatorDef, grads: Sequence[Gradient]) -> Made:
