@@ -28,7 +28,10 @@ rng = np.random.default_rng(0)
 
 def agree(operator, device, *inputs, **attrs):
     expected = list(map(np.asarray, leaves(operator.definition(*inputs, **attrs))))
-    results = leaves(operator(*inputs, **attrs, device=device))
+    require_close(leaves(operator(*inputs, **attrs, device=device)), expected, device)
+
+
+def require_close(results, expected, device):
     assert [(each.device, each.shape) for each in results] == [(device, each.shape) for each in expected]
     for result, right in zip(map(np.asarray, results), expected, strict=True):
         if is_float(result.dtype):
@@ -49,10 +52,23 @@ def samples(operator):
 @EACH
 def test_it_verifies_on_the_simulator(operator, simulator, monkeypatch):
     if not IS_THOROUGH:
-        monkeypatch.setattr(devices, "SIMULATED_ELEMENTS", 12)
-    report = oplab.verify(operator, device=simulator, seed=0, examples=None if IS_THOROUGH else 6)
+        monkeypatch.setattr(devices, "SIMULATED_ELEMENTS", 40)
+        monkeypatch.setattr(operator, "gradient_rule", None)  # Judging it takes hundreds of launches; see below.
+    report = oplab.verify(operator, device=simulator, seed=0, examples=None if IS_THOROUGH else 12)
     assert any(note.startswith("simulated") for note in report.notes)
     assert not [line for line in report.skipped if "has no kernel" in line or "simulator does not have" in line]
+
+
+@pytest.mark.parametrize("operator", [each for each in OPERATORS if each.gradient_rule], ids=lambda each: each.name)
+def test_its_gradient_on_the_simulator_is_that_on_the_cpu(operator, simulator):
+    def gradients(example, device):
+        inputs = map_leaves(lambda array: oplab.to_device(array, device), example.inputs)
+        output, pullback = oplab.vjp(functools.partial(operator, **example.attrs), *inputs)
+        upstream = map_leaves(lambda y: np.cos(np.arange(y.size)).reshape(y.shape).astype(y.dtype), output)
+        return leaves(pullback(upstream))
+
+    for example in samples(operator):
+        require_close(gradients(example, simulator), gradients(example, "cpu"), simulator)
 
 
 @EACH
@@ -112,6 +128,7 @@ LARGE = {
     "axes that are apart": (ops.sum, [normal(9, 5, 40)], {"axis": (0, 2)}),
     "a long running sum": (ops.cumsum, [rng.integers(0, 9, (2, 1100))], {"axis": 1}),
     "the first of tied maxima": (ops.argmax, [np.float32(rng.integers(0, 9, (2, 1500)))], {"axis": 1}),
+    "one combination used twice": (ops.argmin, [np.int64([3, 1, 1])], {}),
     "a long softmax": (ops.softmax, [100 * normal(2, 1500)], {}),
     "softmax down columns": (ops.softmax, [normal(70, 37)], {"axis": 0}),
     "a broadcast of three axes": (ops.add, [normal(5, 1, 300), normal(3, 1)], {}),

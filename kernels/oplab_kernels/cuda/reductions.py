@@ -15,9 +15,11 @@ from oplab_kernels.cuda.elementwise import widened, working_type, writing
 from oplab_kernels.cuda.launch import THREADS, Lines, device_function, over_elements, over_lines, piece_of, turns
 
 
-@functools.cache
 def across_lanes(name: str, kind: Any) -> Any:
-    """A device function that gives each lane of a piece the named combination of all their values."""
+    """A device function that gives each lane of a piece the named combination of all their values.
+
+    Each caller needs its own: if a kernel reaches one by two routes, Numba defines its shared array twice.
+    """
     combine = functions.named(name)
 
     @device_function

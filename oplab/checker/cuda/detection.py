@@ -9,8 +9,6 @@ from collections.abc import Iterable
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from oplab.operators.launching import is_cuda_kernel
-
 _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")})
 _LARGEST_TABLE = 256
 
@@ -22,7 +20,7 @@ def reaches_cuda(function: Any) -> bool:
     pending, seen = [function], {}
     while pending:
         value = pending.pop()
-        if is_cuda_kernel(value) or value is sys.modules["numba.cuda"]:
+        if value is sys.modules["numba.cuda"] or str(type(value).__module__).startswith("numba.cuda."):
             return True
         if id(value) not in seen:
             seen[id(value)] = value

@@ -20,10 +20,11 @@ from oplab_kernels.cuda.simulator.arrays import SimulatedArray, require_contiguo
 from oplab_kernels.cuda.simulator.intrinsics import Intrinsics
 from oplab_kernels.cuda.simulator.memory import Array, History, garbage, is_simulator
 from oplab_kernels.cuda.simulator.scheduler import WARP, Dim3, Launch
-from oplab_kernels.cuda.simulator.simulation import OutOfBounds, Simulation, Unsupported
+from oplab_kernels.cuda.simulator.simulation import Deadlock, OutOfBounds, Simulation, Unsupported
 from oplab_kernels.cuda.simulator.translation import Translator
 
 _MOST_THREADS, _LARGEST_BLOCK, _LARGEST_GRID = 1024, Dim3(1024, 1024, 64), Dim3(2**31 - 1, 65535, 65535)
+_ENDLESS_STEPS, _TINY_ELEMENTS = 250_000, 100
 _DEVICE = SimpleNamespace(
     name=b"simulator",
     compute_capability=(9, 0),
@@ -93,6 +94,12 @@ def _launch(kernel: Any, configuration: tuple[Any, ...], *arguments: Any) -> Non
             launch.run(body, is_cooperative="this_grid" in translator.names)
     except OutOfBounds as error:
         error.__traceback__ = _kernel_frames(error.__traceback__)
+        raise
+    except Unsupported:
+        alone, size = simulation.steps - launch.turn_began, sum(getattr(each, "size", 0) for each in arguments)
+        if alone > _ENDLESS_STEPS and size <= _TINY_ELEMENTS:
+            message = f"{launch.who(launch.thread)} had not ended after {alone:,} memory accesses to {size} elements"
+            raise Deadlock(f"{message}, so it seems to loop for ever") from None
         raise
     except (ArithmeticError, AttributeError, NotImplementedError, TypeError, ValueError) as error:
         # A compiled kernel raises none of these, so what it would have done instead is not known.

@@ -120,7 +120,8 @@ class Intrinsics:
         return Array(garbage(shape, as_dtype(dtype), self._launch.simulation.schedule), self._launch, None, "local")
 
     def threadfence(self) -> None:
-        """Every write is seen at once here, so a missing fence goes unnoticed."""
+        """Every write is seen at once here, so a missing fence goes unnoticed. The thread may be polling a flag."""
+        self._launch.pause()
 
     threadfence_block = threadfence_system = threadfence
 

@@ -73,6 +73,8 @@ class Launch:
         simulation.spend(math.prod(grid) * self.block_size)
         self.everyone = Group(0)
         self.time = 0
+        self.turn_began = 0
+        """The step since which the running thread has run alone."""
         self._ready: deque[Thread] = deque()
         self._paused: list[Thread] = []
         self._random = random.Random(order) if isinstance(order := simulation.schedule.order, int) else None
@@ -159,7 +161,7 @@ class Launch:
                     stack.gr_context = context  # It holds NumPy's error state.
                     stack.switch(body)
                 else:
-                    self.thread = ready.popleft()
+                    self.thread, self.turn_began = ready.popleft(), self.simulation.steps
                     self.thread.stack.switch()
             if stuck := next((thread for thread in threads if thread.stack), None):
                 raise Deadlock(f"{self.who(stuck)} waits for ever for threads that wait at another barrier")
@@ -173,7 +175,7 @@ class Launch:
         ready = self._ready
         while ready and ready[0].stack is None:
             thread = self.thread = ready.popleft()
-            thread.stack = getcurrent()
+            thread.stack, self.turn_began = getcurrent(), self.simulation.steps
             body()
             thread.stack = None
             self._leave(thread.warp, thread.number % WARP)

@@ -13,7 +13,7 @@ class OutOfBounds(IndexError):
 
 
 class Deadlock(RuntimeError):
-    """Threads wait for each other at different barriers."""
+    """Threads wait for each other at different barriers, or one is caught in a loop."""
 
 
 class Unsupported(RuntimeError):
