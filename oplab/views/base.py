@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterator
 from importlib import resources
@@ -44,7 +45,7 @@ class Panel(widgets.VBox):
         self.problem, self._line_view = Surface(), Surface()
         self.python_line = ""
         """Python that does what the last click did."""
-        self._depth = 0
+        self._depth, self._is_filling = 0, False
 
     def lay_out(self, *children: widgets.Widget) -> None:
         """Sets the content. Errors and the Python line follow it, unless `self.problem` is placed among `children`."""
@@ -75,9 +76,19 @@ class Panel(widgets.VBox):
         button.on_click(self.guarded(lambda _button: action()))
         return button.add_class("oplab-primary") if primary else button
 
-    def watch(self, control: widgets.Widget, action: Callable[[Any], Any], trait: str = "value") -> None:
-        """Calls `action` with each new value."""
-        control.observe(self.guarded(lambda change: action(change["new"])), trait)
+    def watch(self, control: widgets.Widget, action: Callable[[Any], Any]) -> None:
+        """Calls `action` with each new value, except while `filling`."""
+        run = self.guarded(action)
+        control.observe(lambda change: None if self._is_filling else run(change["new"]), "value")
+
+    @contextlib.contextmanager
+    def filling(self) -> Iterator[None]:
+        """For setting controls to match the state, which is not the user's doing."""
+        before, self._is_filling = self._is_filling, True
+        try:
+            yield
+        finally:
+            self._is_filling = before
 
     def show_line(self, code: str) -> None:
         self.python_line = code

@@ -260,6 +260,7 @@ class Explorer(Panel):
 
     def _show_node(self) -> None:
         found = self.counterexample
+        assert found.graph is not None
         self._open(None, views.graph_view(found.graph, found.cause, node=found.node))
         self.show_line(f"oplab.views.graph_view({self._name}.graph, {self._name}.cause, node={found.node!r})")
 

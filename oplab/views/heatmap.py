@@ -49,9 +49,9 @@ def heatmap(matrix: np.ndarray, wrong: np.ndarray | None = None) -> Heatmap:
     shades = (np.where(most >= -least, most, least) / 2 - low / 2) / (high / 2 - low / 2 or 1) + (high == low != 0) / 2
     stops, colours = np.linspace(0, 1, len(RAMP)), np.array([ImageColor.getrgb(each) for each in RAMP])
     pixels = np.stack([np.interp(np.nan_to_num(shades), stops, channel) for channel in colours.T], -1).astype(np.uint8)
-    marks = {name: _pooled(mask, np.logical_or) for name, mask in masks.items() if mask.any()}
-    for name, marked in marks.items():
-        pixels[marked] = ImageColor.getrgb(MARKS[name])
+    for name, mask in masks.items():
+        pixels[_pooled(mask, np.logical_or)] = ImageColor.getrgb(MARKS[name])
+    marks = [name for name in masks if (pixels == ImageColor.getrgb(MARKS[name])).all(-1).any()]
     file = io.BytesIO()
     Image.fromarray(pixels).save(file, "png", compress_level=1)
     return Heatmap(f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}", low, high, tuple(marks))

@@ -45,10 +45,11 @@ function render({ model, el }) {
     const y = (event.clientY - box.top) / box.height;
     model.send({ ...target.dataset, x, y });
   });
-  el.addEventListener("change", ({ target }) => {
-    if (target.dataset.act) model.send({ ...target.dataset, value: target.value });
-  });
+  const sendValue = ({ target }) => target.dataset.act && model.send({ ...target.dataset, value: target.value });
+  el.addEventListener("change", sendValue);
   el.addEventListener("keydown", (event) => {
+    // Chromium reports no change when Enter is pressed in a number box.
+    if (event.key === "Enter" && event.target.matches("input")) return sendValue(event);
     const { dataset } = event.target;
     if (!dataset.arrows || !(event.key in ARROWS)) return;
     event.preventDefault();

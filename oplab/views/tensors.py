@@ -136,7 +136,7 @@ class _Card:
         has_labels = self.tensor.array.size > 1
 
         def label(row: Index) -> Html | None:
-            return tag("th", ",".join(map(str, row))) if has_labels and rows[0] else None
+            return tag("th", ", ".join(map(str, row))) if has_labels and rows[0] else None
 
         head = has_labels and tag("tr", label(()), (tag("th", column) for column in columns or ()))
         lines = [

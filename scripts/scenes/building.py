@@ -41,6 +41,7 @@ def scenes(lab):
     lab.run("stable = oplab.trace(lambda x, w: ops.softmax(ops.linear(x, w)), workspace['x'], workspace['w'])")
     view = lab.run("views.graph_view(stable)").locator(".oplab-panel")
     press(view, "Gradient")
-    view.locator("g.forward", has_text="linear").and_(view.locator(":has(~ g.backward)")).click()
+    expect(view.locator("g.backward").first).to_be_visible()
+    view.locator("g.forward", has_text="linear").click()
     expect(view.locator("g.kin").first).to_be_visible()
     yield "graph-gradient", view

@@ -15,13 +15,13 @@ from oplab.inputs.signature import array_of
 from oplab.operators import Operator
 from oplab.operators.operator import REQUIRED
 from oplab.runtime import Workspace
-from oplab.types import FLOAT_DTYPES, dtype_name
+from oplab.types import dtype_name
 from oplab.views.base import Panel, discard, row, set_visible
 from oplab.views.builder.call import Operand, attribute_text, literal_of, parse_literal, random_operand, typed_operand
 
 TYPED, RANDOM, ABSENT = "typed", "random", "none"
 _BLOB = "blob "
-_DTYPES = (*map(dtype_name, FLOAT_DTYPES), "int64", "int32", "int8", "uint8", "bool")
+_DTYPES = ("float32", "float64", "float16", "bfloat16", "int64", "int32", "int8", "uint8", "bool")
 _LONGEST_TYPED = 200
 _SLIDER_STEPS = 100
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import ipywidgets as widgets
@@ -22,15 +21,10 @@ _SEEDS_PER_INPUT = 100
 
 class Form(widgets.VBox):
     def __init__(self, owner: Panel, operator: Operator, workspace: Workspace, changed: Callable[[], Any]) -> None:
-        self.operator, self.seed, self._is_filling = operator, 0, False
-
-        def edited() -> None:
-            if not self._is_filling:
-                changed()
-
+        self.operator, self.seed, self._owner = operator, 0, owner
         count = len(operator.input_names)
-        self._inputs = [InputField(owner, operator, position, workspace, edited) for position in range(count)]
-        self._attributes = {name: AttributeField(owner, operator, name, edited) for name in operator.attributes}
+        self._inputs = [InputField(owner, operator, position, workspace, changed) for position in range(count)]
+        self._attributes = {name: AttributeField(owner, operator, name, changed) for name in operator.attributes}
         super().__init__([*self._inputs, row(*self._attributes.values()).add_class("oplab-attributes")])
 
     @property
@@ -45,23 +39,15 @@ class Form(widgets.VBox):
         operands = tuple(field.get(_SEEDS_PER_INPUT * at) for at, field in enumerate(self._inputs))
         return Call(self.operator, operands, self.attrs, device)
 
-    @contextmanager
-    def _filling(self) -> Iterator[None]:
-        self._is_filling = True
-        try:
-            yield
-        finally:
-            self._is_filling = False
-
     def fill(self, inputs: Sequence[Any], attrs: Mapping[str, Any]) -> None:
-        with self._filling():
+        with self._owner.filling():
             for field, value in zip(self._inputs, inputs, strict=True):
                 field.set(value)
             for name, value in attrs.items():
                 self._attributes[name].set(value)
 
     def list_blobs(self) -> None:
-        with self._filling():
+        with self._owner.filling():
             for field in self.tensors:
                 field.list_blobs()
 

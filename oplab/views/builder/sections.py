@@ -36,9 +36,9 @@ class Catalogue(widgets.VBox):
         self._current: str | None = None
         super().__init__([self._query, self._list, *below])
         self.add_class("oplab-catalogue")
-        self._is_listing = False
+        self._owner = owner
         owner.watch(self._query, lambda _: self.show(self._current))
-        owner.watch(self._list, lambda key: self._is_listing or key is None or choose(registry.lookup(key)))
+        owner.watch(self._list, lambda key: key is None or choose(registry.lookup(key)))
 
     def clear_search(self) -> None:
         self._query.value = ""
@@ -46,10 +46,10 @@ class Catalogue(widgets.VBox):
     def show(self, key: str | None) -> None:
         found = search(self._query.value)
         options = tuple((each.name if each.built_in else f"{each.name} (yours)", each.key) for each in found)
-        self._current, self._is_listing = key, True
-        self._list.options = options
-        self._list.value = key if any(each.key == key for each in found) else None
-        self._is_listing = False
+        self._current = key
+        with self._owner.filling():
+            self._list.options = options
+            self._list.value = key if any(each.key == key for each in found) else None
 
 
 class GraphSection(widgets.VBox):

@@ -164,10 +164,9 @@ class OperatorBuilder(Panel):
         options = [name for name, kernel in DEVICES.items() if name == "cpu" or kernel in kernels]
         if "cuda" in kernels and "cpu" not in kernels and not self.operator.built_in:
             chosen = "cuda-sim" if problem_with("cuda") else "cuda"
-        self._is_filling = True
-        self._device.options = options
-        self._device.value = chosen if chosen in options else "cpu"
-        self._is_filling = False
+        with self.filling():
+            self._device.options = options
+            self._device.value = chosen if chosen in options else "cpu"
 
     def _change_device(self) -> None:
         self._clear_outcome()
@@ -225,8 +224,8 @@ class OperatorBuilder(Panel):
         self._card, self._outputs = Card(), TensorView(self)
         self._holder, self._explorer = widgets.VBox(), widgets.VBox().add_class("oplab-nested")
         self._outcome, self._code = Card().add_class("oplab-outcome"), Sheet()
-        self._device, self._is_filling = widgets.Dropdown(tooltip="Device", layout={"width": "96px"}), False
-        self.watch(self._device, lambda _: self._is_filling or self._change_device())
+        self._device = widgets.Dropdown(tooltip="Device", layout={"width": "96px"})
+        self.watch(self._device, lambda _: self._change_device())
         self._graph = GraphSection(self, self.graph, lambda: self.append(name=self._graph.name), self.undo)
         self._graph.draw()
         self._tabs = widgets.ToggleButtons(options=_TABS).add_class("oplab-tabs").add_class("oplab-section")

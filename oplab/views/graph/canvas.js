@@ -90,6 +90,7 @@ function render({ model, el }) {
     Object.assign(svg.style, { width: `${size.width}px`, height: `${size.height}px` });
     el.style.setProperty("--oplab-drawing-height", `${size.height * NATURAL + 2 * MARGIN}px`);
     svg.querySelectorAll("title").forEach((title) => title.remove());
+    svg.querySelector("g.graph").append(...svg.querySelectorAll("g.node")); // so that no edge crosses a badge
     for (const group of svg.querySelectorAll("[id]")) {
       // Ids would clash with those of other drawings on the page.
       Object.assign(group.dataset, { id: group.id, base: group.getAttribute("class") });

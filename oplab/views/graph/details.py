@@ -86,7 +86,7 @@ def _time(scene: Scene, node: Node) -> Html | None:
         seconds = scene.timings.nodes[node.name]
         return join(format_seconds(seconds), tag("span.faint", f", {seconds / scene.timings.total:.0%} of a run"))
     step = scene.step_of(node)
-    return step and join(format_seconds(step.seconds), tag("span.faint", ", with any compilation"))
+    return join(format_seconds(step.seconds), tag("span.faint", ", with any compilation")) if step else None
 
 
 def about_blobs(scene: Scene, blobs: Mapping[str, np.ndarray]) -> Html:

@@ -233,9 +233,9 @@ class GraphView(Panel):
         self._slider = widgets.IntSlider(readout=False, tooltip="Step", layout={"flex": "1 1 90px", "width": "auto"})
         self._counter = widgets.Label()
         find = widgets.Text(placeholder="Go to a node by name", continuous_update=False, layout={"width": "160px"})
-        self.watch(self._tabs, lambda tab: tab == self._tab or self.show(tab))
-        self.watch(self._slider, lambda position: self._is_drawing or self.step(position - self._scene.position))
-        self.watch(find, lambda name: name and self.select(name))
+        self.watch(self._tabs, self.show)
+        self.watch(self._slider, lambda position: self.step(position - self._scene.position))
+        self.watch(find, lambda name: self.select(name.strip() or None))
         self._stepper = row(
             self.button("Back", lambda: self.step(-1), tooltip="Go to the node before"),
             self.button("Step", self.step, tooltip="Run the next node", primary=True),
@@ -274,11 +274,10 @@ class GraphView(Panel):
         if compares:
             self._draw_scene(self._before, "Before", "Before")
         self._draw_scene(self._canvas, self._tab, "After" if compares else "")
-        self._is_drawing = True
-        self._tabs.value = self._tab
-        self._slider.max, self._slider.value = len(scene.order), scene.position
+        with self.filling():
+            self._tabs.value = self._tab
+            self._slider.max, self._slider.value = len(scene.order), scene.position
         self._slider.continuous_update = self._canvas.centre is None
-        self._is_drawing = False
         self._counter.value = f"{scene.position:,} of {len(scene.order):,}"
         set_visible(self._stepper, scene.walk is not None)
         set_visible(self._draw_inputs, self._scenes.blobs is None and not scene.problems)
