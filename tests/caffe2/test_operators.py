@@ -57,6 +57,7 @@ SIX = f32([1, 2, 3, 4, 5, 6])
         ("Div", [np.int64([7, -7, -1, 2**62 + 1]), np.int64([-2, -2, 2, 1])], {}, [np.int64([-3, 3, 0, 2**62 + 1])]),
         ("Add", [X, f32([1, 2])], {"broadcast": 1, "axis_str": "N"}, [f32([[1, 2, 3], [5, 6, 7]])]),
         ("Cast", [i32([-3, 10])], {"to": core.DataType.STRING}, [np.array([b"-3", b"10"], object)]),
+        ("Cast", [f32([1.5])], {"to": "string"}, [np.array([b"1.500000"], object)]),
         ("ReduceMean", [X[:0]], {"axes": [0]}, [f32([[0, 0, 0]])]),
         ("ReduceBackSum", [i32(X), i32([0, 2])], {}, [i32([0, 7])]),
         ("SparseToDense", [i32([1, 1]), np.int64([2, 3])], {}, [np.int64([0, 5])]),

@@ -141,7 +141,7 @@ def Cast(x: Tensor, *, to: Any = TensorProto.FLOAT) -> Tensor:
     if dtype.kind != "S":
         return ops.cast(x, str(dtype))
     values = elements(x)
-    return np.char.mod(b"%g" if values.dtype.kind == "f" else b"%d", values).astype("S")
+    return np.char.mod(b"%f" if values.dtype.kind == "f" else b"%d", values).astype("S")
 
 
 @row(inplace=[0], gradient=Wired("Scale", "GO0", "GI0"))
