@@ -16,14 +16,14 @@ TORCH_DTYPES: dict[np.dtype, torch.dtype] = {np.dtype(name): getattr(torch, name
 NUMPY_DTYPES = {theirs: ours for ours, theirs in TORCH_DTYPES.items()}
 
 
-def to_array(tensor: Any) -> Any:
+def to_array(value: Any) -> Any:
     """A view of a dense tensor on the CPU, a copy of any other. What is not a tensor stays as it is."""
-    if not isinstance(tensor, torch.Tensor):
-        return tensor
-    tensor = tensor.detach() if tensor.layout == torch.strided else tensor.detach().to_dense()
-    if tensor.dtype == torch.bfloat16:  # which PyTorch does not know that NumPy has
-        return tensor.resolve_neg().view(torch.int16).numpy(force=True).view(BFLOAT16)
-    return tensor.numpy(force=True)
+    if not isinstance(value, torch.Tensor):
+        return value
+    value = value.detach() if value.layout == torch.strided else value.detach().to_dense()
+    if value.dtype == torch.bfloat16:  # which PyTorch does not know that NumPy has
+        return value.resolve_neg().view(torch.int16).numpy(force=True).view(BFLOAT16)
+    return value.numpy(force=True)
 
 
 def to_tensor(array: np.ndarray) -> torch.Tensor:

@@ -88,4 +88,6 @@ def _is_launch(launch: Any) -> bool:
     if not isinstance(launch, tuple | list) or not 2 <= len(launch) <= 4:
         return False
     sizes = [_sizes(entry) for entry in launch[:2]]
-    return all(1 <= len(each) <= 3 and all(isinstance(size, Integral) and size >= 0 for size in each) for each in sizes)
+    return all(
+        1 <= len(each) <= 3 and all(isinstance(size, Integral) and int(size) >= 0 for size in each) for each in sizes
+    )

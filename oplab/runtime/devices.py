@@ -134,7 +134,7 @@ def _require_numbers(dtype: np.dtype, device: str) -> None:
 
 def empty(type_: TensorType, device: str) -> Any:
     if device == "cpu":
-        return np.empty(type_.shape, type_.dtype)  # type: ignore[type-var]
+        return np.empty(type_.shape, type_.dtype)
     with using(device):
         _require_numbers(type_.dtype, device)
         return DeviceArray(cuda.arrays.empty(type_.shape, type_.dtype), device)

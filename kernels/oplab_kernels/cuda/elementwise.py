@@ -45,7 +45,7 @@ def writing(out: Array) -> Iterator[Array]:
 @functools.cache
 def _kernel_for(name: str, types: tuple[Any, ...]) -> Any:
     scalar = functions.named(name)
-    first, second, third = (*types, None, None)[:3]
+    first, second, third = (types * 3)[:3]
 
     @device_function
     def read(operand: Any, row: int, column: int) -> Any:

@@ -157,7 +157,8 @@ class Accusation:
     def holds(self) -> bool:
         # One round of random moves can miss the steep direction, so a suspect that survives it gets more.
         rounds = [1] if self.flat.values.size >= LARGE else [1, 5]
-        for measure in (*(partial(self._measure_forward, each) for each in rounds), self._measure_backward):
+        forward = [partial(self._measure_forward, each) for each in rounds]
+        for measure in (*forward, partial(self._measure_backward)):
             measure()
             if not self.error > self.doubt + self.allowance:
                 return False
@@ -294,7 +295,7 @@ class Accusation:
         near, around = self._sample(12, [direction, dense], true=False)
         steady = np.all(abs(near - self.claimed) <= excess / 4)
         is_group = direction.amounts.size > 1
-        crowded = np.count_nonzero(abs(self.flat.values) == abs(self.flat.values[direction.first])) > 2
+        crowded = int(np.count_nonzero(abs(self.flat.values) == abs(self.flat.values[direction.first]))) > 2
         if steady and (is_group or not crowded):
             return False
         small = self.flat.values.size <= _SMALL

@@ -26,7 +26,7 @@ def _rounded(function: Callable[..., Any]) -> Callable[..., Any]:
     """Computes in float64, and rounds to the operands' type."""
 
     def apply(*operands: Any) -> Any:
-        kind = type(_real(operands[0]) if len(operands) == 1 else sum(map(_real, operands)))
+        kind: Any = type(_real(operands[0]) if len(operands) == 1 else sum(map(_real, operands)))
         try:
             return kind(function(*map(float, operands)))
         except OverflowError:
