@@ -78,8 +78,8 @@ def _skipped(subject: Subject, coverage: Coverage) -> list[str]:
         lines += [f"{part}, in {count} of the examples: {reason}" for reason, count in sorted(evidence.skipped.items())]
     if coverage.without_gradient:
         lines.append(f"backward: no gradient was given for {', '.join(sorted(coverage.without_gradient))}")
-    layouts = ", ".join(layout for layout in LAYOUTS if layout in coverage.refused_layouts - coverage.layouts)
-    if refused := [f"layouts {layouts}"] * bool(layouts) + sorted(coverage.refused):
+    layouts = [f"layout {each}" for each in LAYOUTS if each in coverage.refused_layouts - coverage.layouts]
+    if refused := layouts + sorted(coverage.refused):
         lines.append(f"not tried, as the kernel cannot take them: {'; '.join(refused)}")
     if coverage.outside:
         lines.append(

@@ -19,7 +19,7 @@ def test_an_explicit_signature_reports_the_other_layouts_as_not_tried():
     kernel = numba.njit("float32[:, ::1](float32[:, ::1])")(lambda x: x + x)
     report = check(kernel, [floats("n d")], reference=double)
     assert (report.verdict, report.examples) == ("pass", 40)
-    assert "not tried, as the kernel cannot take them: layouts F, strided" in str(report)
+    assert "not tried, as the kernel cannot take them: layout F; layout strided" in str(report)
 
 
 def test_a_kernel_that_refuses_a_layout_itself_is_pointed_to_layouts():

@@ -7,6 +7,7 @@ import pytest
 
 import oplab
 from oplab import floats
+from oplab.operators import registry
 from tests.checker.kernels import double, double_backward, overflowing_softmax, softmax
 from tests.faults import twins
 
@@ -161,3 +162,14 @@ def test_a_verdict_depends_on_the_example_alone():
         report = check(leaky, [x], reference=leaky, backward=backward)
         assert not any("race" in note for note in report.notes)
         assert report.passed or not report.counterexample.rerun().passed
+
+
+def test_the_references_own_rounding_is_not_taken_for_a_jump():
+    example = oplab.Example(np.ones((1, 1)), np.ones((1, 1)), None, attrs={"centered": False})
+    assert oplab.check(registry.lookup("layer_norm_backward"), example).verdict != "fail"
+
+
+def test_a_gradient_that_cancels_along_an_axis_of_one_may_keep_its_rounding():
+    grad, x, upstream = np.float32([[[1.2]], [[-5e-6]], [[1]]])
+    example = oplab.Example(grad, x, attrs={"axis": -1}, upstream=upstream)
+    assert oplab.check(registry.lookup("normalize_backward"), example).verdict != "fail"

@@ -62,7 +62,7 @@ def test_a_hostile_name_stays_text_in_a_plot():
 def test_no_figure_outlives_the_widget():
     def figures():
         gc.collect()
-        return sum(isinstance(each, Figure) for each in gc.get_objects())
+        return sum(type(each) is Figure for each in gc.get_objects())
 
     before, view = figures(), views.gradients(kernels.wrong_gradient(), step=0)
     assert view.select("x", (0,)).status == "right"

@@ -200,7 +200,7 @@ def test_displays_have_a_static_form_without_a_script(graph, make):
 def test_closing_frees_every_widget(graph):
     def open_widgets():
         gc.collect()
-        return sum(isinstance(each, ipywidgets.Widget) and each.comm is not None for each in gc.get_objects())
+        return sum(issubclass(type(each), ipywidgets.Widget) and each.comm is not None for each in gc.get_objects())
 
     before = open_widgets()
     views.graph_view(graph, [X]).close()

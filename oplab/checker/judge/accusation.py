@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from oplab.checker.judge.cancellation import allow_for_short_axes
 from oplab.checker.judge.differences import Differences, Direction, FlatInputs, Slope, dot, flatten, multipliers, norm
 from oplab.checker.judge.oracle import Arrays, Oracle, limits_of, magnitude
 from oplab.checker.judge.rounding import LARGE, Rounding, ulps_allowed
@@ -221,6 +222,8 @@ class Accusation:
             return [output.reshape(-1)[picks.get(position, rows[:0])] for position, output in enumerate(outputs)]
 
         rounding = Rounding(oracle, self.claim.epsilon, self.rng, watched).measure(rounds)
+        if rounds > 1 and self.claim.subject.reference:
+            allow_for_short_axes(rounding)
         columns = (rounding.unit, rounding.scales.__getitem__, rounding.terms.__getitem__)
         units, scales, terms = (
             flatten([np.broadcast_to(get(p), picks[p].shape) for p in picks], np.float64) for get in columns

@@ -22,12 +22,17 @@ _LARGEST_SHARE = 1e-2
 
 
 def allow_for_cancellation(rounding: Rounding) -> None:
+    example = rounding.example
+    if len(example.float_positions) > 1 and example.size < LARGE:
+        _measure_unevenly(rounding, example.arrays, range(len(rounding.scales)))
+    allow_for_short_axes(rounding)
+
+
+def allow_for_short_axes(rounding: Rounding) -> None:
     """Calls the oracle on other shapes, so it has to be a reference, not the kernel."""
     example = rounding.example
     if example.size >= LARGE:
         return
-    if len(example.float_positions) > 1:
-        _measure_unevenly(rounding, example.arrays, range(len(rounding.scales)))
     grown = _grown(rounding)
     if example.size < sum(array.size for array in grown) <= LARGE:
         usual, roomy = (np.sort(_ordinary_scales(rounding, arrays), axis=0) for arrays in (example.arrays, grown))

@@ -20,6 +20,8 @@ from oplab.errors import DefinitionError
 from oplab.types import TensorType, format_shape, is_float, kind_of, shapes_agree
 
 _HAIR = 2.0**-44
+_LEAST_JUMP = 2.0**-22
+"""Over a hair, a steep slope or the reference's own rounding changes an output by less than this."""
 
 
 def typed_outputs(
@@ -151,7 +153,7 @@ class ValueJudge:
             jump = np.max([np.zeros(expected.shape), *(distance(each[position], expected) for each in moved)], axis=0)
             steady = narrow[position].shape == expected.shape and distance(narrow[position], expected) < error / 4
             tame = abs(expected) <= 1e4 if is_float(expected.dtype) else True
-            wrong.append(suspects[position] & (jump >= error / 4) & steady & tame)
+            wrong.append(suspects[position] & (jump >= np.maximum(error / 4, _LEAST_JUMP)) & steady & tame)
         return wrong
 
     def _without_reference_overflow(self, wrong: list[np.ndarray]) -> list[np.ndarray]:
