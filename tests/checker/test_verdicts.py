@@ -57,6 +57,11 @@ def test_a_gradient_that_is_zero_by_right_passes(function, with_reference):
     ).passed
 
 
+def test_a_jump_is_not_taken_for_a_slope_that_zeros_would_miss():
+    x = np.float64([-10000] * 2000 + [0.5])
+    assert check(np.ceil, [x], reference=np.ceil, backward=lambda g, y, i: (0 * g,), examples=200).passed
+
+
 def test_too_few_usable_inputs_is_inconclusive():
     def only_for_sevens(x):
         if x.shape != (7, 7, 7):
@@ -162,6 +167,12 @@ def test_a_verdict_depends_on_the_example_alone():
         report = check(leaky, [x], reference=leaky, backward=backward)
         assert not any("race" in note for note in report.notes)
         assert report.passed or not report.counterexample.rerun().passed
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_the_wrong_side_of_a_jump_is_caught_in_every_dtype(dtype):
+    example = oplab.Example(np.array([2], dtype))
+    assert check(lambda x: x * (x > 2), example, reference=lambda x: x * (x >= 2)).verdict == "fail"
 
 
 def test_the_references_own_rounding_is_not_taken_for_a_jump():

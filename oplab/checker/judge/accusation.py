@@ -145,6 +145,7 @@ class Accusation:
         self.claimed = direction.along(claim.values)
         self.slope, self.doubt, self.allowance = math.nan, math.inf, 0.0
         self.row_slopes: Any = 0.0
+        self.steepness = 1.0
         self.excuse = ""
 
     @property
@@ -154,6 +155,11 @@ class Accusation:
     @property
     def severity(self) -> float:
         return self.error / (self.doubt + self.allowance + 1e-300)
+
+    @property
+    def has_a_slope(self) -> bool:
+        """Beside a jump, which is many ulps of the output high, long steps see a ramp where there is none."""
+        return abs(self.slope) > 4 * self.doubt and self.excuse != "not smooth" and self.steepness < 64
 
     def holds(self) -> bool:
         # One round of random moves can miss the steep direction, so a suspect that survives it gets more.
@@ -188,6 +194,7 @@ class Accusation:
         weights = abs(differences.weights[rows])
         # An output that is many ulps off changes over a distance that is as many times shorter than the input.
         steepness = np.where(scales > 0, units / (epsilon * scales), 1)
+        self.steepness = float(steepness.max(initial=1))
         self.slope, self.doubt, self.row_slopes = slope.value, slope.doubt, bounded[1] if bounded else 0.0
         self.allowance = float(
             ulps_allowed(epsilon)

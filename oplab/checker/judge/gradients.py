@@ -179,7 +179,7 @@ class GradientJudge:
         accusation = Accusation(self.claim, direction)
         if accusation.holds():
             raise self._fault(direction, accusation.slope, accusation.severity)
-        self.evidence.nonzero |= abs(accusation.slope) > 4 * accusation.doubt and accusation.excuse != "not smooth"
+        self.evidence.nonzero |= accusation.has_a_slope
         if accusation.excuse:
             self.skipped.add(accusation.excuse)
 

@@ -137,13 +137,15 @@ class ValueJudge:
     ) -> list[np.ndarray]:
         """On small whole and half numbers nothing is rounded, so `<` for `<=` or a tie broken wrongly has no excuse."""
         example, none = self.example, [np.zeros((), bool)] * len(suspects)
-        if not any(mask.any() for mask in suspects) or example.size > 64 or not self.reference.takes_float64:
+        if not any(mask.any() for mask in suspects) or example.size > 64 or self.reference.takes_float64 is False:
             return none
         floats = [example.arrays[position].astype(np.float64) for position in example.float_positions]
         if not all(np.all((abs(array) <= 16) & (array * 2 % 1 == 0)) for array in floats):
             return none
+        # The reference must give the same in less precision, or else it is its own rounding that picked the side.
+        narrowed = [array.astype(np.float32) if array.dtype == np.float64 else array for array in example.arrays]
         try:
-            narrow = self.reference.call(example, example.arrays, wide=False)
+            narrow = self.reference.call(example.changed(arrays=narrowed), narrowed, wide=False)
         except Exception:
             narrow = self.oracle.value
         moved = [outputs for _ in range(3) for outputs in rounding.moved_by(_HAIR)]
