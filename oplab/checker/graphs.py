@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -18,8 +19,6 @@ from oplab.nesting import leaves, map_leaves, with_leaves
 from oplab.operators.kernel import Hook, Kernel
 from oplab.types import TensorType, is_float
 
-_TRACED = "traced_"
-"""An axis that was traced with 3 elements has the size named `traced_3`."""
 RANGE = 4.0
 """Layers multiply magnitudes, so a graph's inputs start out modest. `low=` and `high=` widen this."""
 
@@ -97,13 +96,23 @@ def signatures(graph: Graph, fixed: bool) -> list[Signature]:
             f"{graph.name}: the input {untyped[0]!r} has no type; describe the inputs, or pass arrays"
         )
     graph.validate()
-    known = {size for value in graph.inputs for size in value.shape if size is not None}
-    free = {size for size in known if size > 1 and not fixed and _takes_other(graph, size)}
-    described = [_describe(value) for value in graph.inputs]
-    used = {str(dim) for array in described for dim in (*array.dims, array.below, array.total)}
-    exact = {name: int(name.removeprefix(_TRACED)) for name in sorted(used) if name.startswith(_TRACED)}
+    names = _size_names(graph)
+    free = {size for size in names if size > 1 and not fixed and _takes_other(graph, size)}
+    described = [_describe(value, names) for value in graph.inputs]
+    exact = {name: size for size, name in names.items()}
     smaller: Mapping[str, Any] = {name: range(1, size + 1) if size in free else size for name, size in exact.items()}
     return [Signature(described, sizes=sizes) for sizes in ([smaller, exact] if free else [exact])]
+
+
+def _size_names(graph: Graph) -> dict[int, str]:
+    """Equal sizes get one name, after the first axis that has it: `x_axis0`."""
+    names: dict[int, str] = {}
+    for value in graph.inputs:
+        for axis, size in enumerate(value.shape):
+            if size is not None and size not in names:
+                name = re.sub(r"\W|^(?=\d)", "_", f"{value.name}_axis{axis}", flags=re.ASCII)
+                names[size] = f"{name}_{size}" if name in names.values() else name
+    return names
 
 
 def _takes_other(graph: Graph, size: int) -> bool:
@@ -117,9 +126,9 @@ def _takes_other(graph: Graph, size: int) -> bool:
     return True
 
 
-def _describe(value: Value) -> Array:
-    """Equal sizes get one name, and so do unknown sizes on the same axis."""
-    dims = " ".join(f"any{axis}" if size is None else f"{_TRACED}{size}" for axis, size in enumerate(value.shape))
+def _describe(value: Value, names: dict[int, str]) -> Array:
+    """Unknown sizes on the same axis get one name. The extent of an index is added to `names`, if it is not there."""
+    dims = " ".join(f"any{axis}" if size is None else names[size] for axis, size in enumerate(value.shape))
     if is_float(value.dtype):
         return floats(dims, dtype=value.dtype, low=-RANGE, high=RANGE)
     for node in value.consumers:
@@ -130,9 +139,10 @@ def _describe(value: Value) -> Array:
             extents = sorted({size for operand in leaves(operands) for size in operand.shape if size}, reverse=True)
             for extent in extents:
                 if _accepts(node.bound(), value, extent, bool(role.total)):
+                    name = names.setdefault(extent, f"extent{len(names)}")
                     if role.total:
-                        return lengths(dims, total=f"{_TRACED}{extent}", dtype=value.dtype)
-                    return indices(dims, below=f"{_TRACED}{extent}", dtype=value.dtype, order=role.order)
+                        return lengths(dims, total=name, dtype=value.dtype)
+                    return indices(dims, below=name, dtype=value.dtype, order=role.order)
     return arrays(dims, dtype=value.dtype)
 
 

@@ -87,7 +87,7 @@ def agreement(study: GradientStudy, chosen: Entry | None = None) -> Figure:
         ends = [each for entry in drawn for each in (entry.measured, entry.claimed)]
         above.update_datalim([(end, end) for end in (min(ends), max(ends))])
         above.axline((0, 0), slope=1, color=FAINT, lw=0.7, zorder=0)
-        _legend(above, reverse=True)
+        _legend(figure, reverse=True, loc="outside lower center", ncols=len(STATUSES))
     below.axhline(0, color=FAINT, lw=0.7, zorder=0)
     if chosen and chosen in drawn:
         for axes, height in ((above, chosen.claimed), (below, chosen.error)):
@@ -271,9 +271,9 @@ def _rule_cells(axes: Axes, shape: tuple[int, ...]) -> None:
         axes.vlines(columns, rows[0], rows[-1], LINE, lw=0.4, zorder=1)
 
 
-def _legend(axes: Axes, **options: Any) -> None:
+def _legend(owner: Axes | Figure, **options: Any) -> None:
     spacing: dict[str, Any] = {"handletextpad": 0.5, "labelspacing": 0.25, "columnspacing": 1}
-    axes.legend(fontsize=7.5, labelcolor=INK, facecolor=PAPER, edgecolor="none", framealpha=0.7, **spacing, **options)
+    owner.legend(fontsize=7.5, labelcolor=INK, facecolor=PAPER, edgecolor="none", framealpha=0.7, **spacing, **options)
 
 
 def _dress(axes: Axes, title: str = "", x: str = "", y: str = "", whole: bool = False) -> None:

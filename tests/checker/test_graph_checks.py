@@ -60,3 +60,8 @@ def test_a_rewrite_is_checked_against_the_original():
 def test_an_unstable_graph_of_sound_nodes_is_blamed_where_it_first_goes_wrong():
     graph = oplab.trace(lambda x: ops.negative(ops.log(ops.exp(x))), X)
     assert check(graph, low=0, high=200).counterexample.node == "log"
+
+
+def test_sizes_are_named_after_the_inputs():
+    graph = oplab.trace(lambda x, w: ops.linear(x, w), X, W)
+    assert check(graph).tried["sizes"] == "x_axis0 1 to 2, x_axis1 1 to 3, w_axis0 1 to 4"

@@ -126,6 +126,13 @@ def test_the_cause_is_named_and_nothing_else(name, triggers, pattern):
     assert all(found.rerun(example=trigger.neighbour).passed for trigger in found.trigger)
 
 
+def test_a_smaller_size_is_shown_to_pass_on_more_than_zeros():
+    report = check(lambda x: x[:16].sum(), [floats("n")], reference=np.sum)
+    (trigger,) = report.counterexample.trigger
+    assert str(trigger) == "n is 17; 16 passes"
+    assert trigger.neighbour.arrays[0].any()
+
+
 @pytest.mark.parametrize("with_reference", [True, False])
 @pytest.mark.parametrize("by_position", [True, False])
 def test_one_wrong_entry_in_a_million_is_cheap_to_find(with_reference, by_position):

@@ -92,10 +92,17 @@ class Explainer:
             if others and others[0] < size:
                 others = others[:1]
             attempts = (
-                (resized(self.example, {name: cycled(size, other)}), f"{name} is {size}; {other} passes")
+                (neighbour, f"{name} is {size}; {other} passes")
                 for other in others
+                for neighbour in self._at_size(name, size, other)
             )
             yield from ((trigger, size) for trigger in self._first_passing("size", attempts))
+
+    def _at_size(self, name: str, size: int, other: int) -> list[Example]:
+        """Cut at either end. The one that keeps more values is first, as a pass on all zeros shows little."""
+        picks = [cycled(size, other), *([np.arange(size - other, size)] if other < size else [])]
+        neighbours = filter(None, (resized(self.example, {name: each}) for each in picks))
+        return sorted(neighbours, key=lambda each: -sum(map(np.count_nonzero, each.arrays)))
 
     def _layouts(self) -> Iterator[Trigger]:
         odd = [part for part in self.parts if layout_name(part.array(self.example)) != "C"]
