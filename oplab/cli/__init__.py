@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import importlib.metadata
+import io
 import os
 import sys
 import traceback
@@ -26,6 +27,8 @@ exit status:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs the command, and returns its exit status."""
     options = _parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a user's names may not fit the terminal's encoding
     try:
         return options.run(options)
     except BrokenPipeError:  # as under `| head`; Python would complain again on flushing at exit

@@ -1,5 +1,7 @@
 """`oplab replay` and `oplab show`."""
 
+import contextlib
+import io
 import json
 from pathlib import Path
 
@@ -67,6 +69,13 @@ def test_what_a_file_says_is_neither_run_nor_sent_to_the_terminal(oplab_command,
     assert r"\x1b[2J" in oplab_command("show", saved).out
     assert oplab_command("replay", "my_kernels.py", saved).status == 1
     assert not Path("ran").exists()
+
+
+def test_names_that_the_terminal_cannot_encode_are_escaped(oplab_command):
+    oplab.Workspace({"é": np.ones(2)}).save("blobs.oplab")
+    with contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True)) as terminal:
+        assert oplab_command("show", "blobs.oplab").status == 0
+    assert rb"\xe9" in terminal.buffer.getvalue()
 
 
 def test_show_a_graph_and_a_workspace(oplab_command):
