@@ -336,7 +336,9 @@ class Trial:
         def forward(arrays: Arrays) -> list[np.ndarray]:
             return leaves(self.runner.bare_forward(handed_over(example, arrays, False), example.attrs, self.types))
 
-        def backward(arrays: Arrays, move_output: Callable[[np.ndarray], np.ndarray] | None = None) -> Gradients:
+        def backward(
+            arrays: Arrays, move_output: Callable[[np.ndarray], np.ndarray] | None = None, upstream_factor: float = 1
+        ) -> Gradients:
             rounded = [np.asarray(new, own.dtype) for new, own in zip(arrays, example.arrays, strict=True)]
             moved = (
                 [move_output(each) if is_float(each.dtype) else each for each in outputs]
@@ -344,7 +346,9 @@ class Trial:
                 else forward([array.copy() for array in rounded])
             )
             result = with_leaves(self.result, [np.asarray(a, b.dtype) for a, b in zip(moved, outputs, strict=True)])
-            upstream = map_leaves(lambda each: arrange_like(each.copy(), each), self._nested_upstream())
+            upstream = map_leaves(
+                lambda each: arrange_like(np.asarray(each * upstream_factor, each.dtype), each), self._nested_upstream()
+            )
             laid_out = [
                 arrange_like(new, own) if 0 not in own.strides else new
                 for new, own in zip(rounded, example.arrays, strict=True)

@@ -63,6 +63,9 @@ class Claim:
 
         return self._gradient_at(lambda arrays: self._backward(arrays, move), self.flat.example.arrays)
 
+    def claimed_with_upstream_times(self, factor: float) -> np.ndarray:
+        return self._gradient_at(partial(self._backward, upstream_factor=factor), self.flat.example.arrays)
+
     def estimate(self, direction: Direction) -> Slope | None:
         if self.exact_values is None:
             return self.differences.estimate(direction)
@@ -257,6 +260,25 @@ class Accusation:
         smallest = limits_of(claim.gradients[self.flat.locate(direction.first)[0]].dtype)[0]  # type: ignore[union-attr]
         self.allowance += max(float(np.max(rounding.tolerance(0))), self._saved_output_rounding())
         self.allowance += smallest * float(abs(direction.amounts).sum())
+        if abs(self.slope) <= self.doubt + self.allowance:
+            self.allowance += self._residue()
+
+    def _residue(self) -> float:
+        """What rounding leaves of terms that should cancel.
+
+        It halves exactly with the upstream gradient, unlike stale memory or a constant. Under any other factor it
+        changes at random, unlike a wrong slope.
+        """
+
+        def change(factor: float) -> float:
+            with contextlib.suppress(Exception):
+                scaled = self.direction.along(self.claim.claimed_with_upstream_times(factor)) / factor
+                return abs(scaled - self.claimed)
+            return math.nan
+
+        if change(0.5) != 0:
+            return 0.0
+        return 4 * magnitude(np.array([change(factor) for factor in self.rng.uniform(0.5, 1, 6).tolist()]))
 
     def _saved_output_rounding(self) -> float:
         """A backward that works from the saved output, as in `exp(x - logsumexp)`, inherits that output's rounding."""

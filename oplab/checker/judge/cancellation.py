@@ -23,7 +23,7 @@ _LARGEST_SHARE = 1e-2
 
 def allow_for_cancellation(rounding: Rounding) -> None:
     example = rounding.example
-    if len(example.float_positions) > 1 and example.size < LARGE:
+    if len(example.float_positions) > 1:
         _measure_unevenly(rounding, example.arrays, range(len(rounding.scales)))
     allow_for_short_axes(rounding)
 
