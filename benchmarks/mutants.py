@@ -25,10 +25,11 @@ from numba.core.registry import CPUDispatcher
 from oplab_kernels import cpu
 
 import oplab
-from oplab import ops
+from oplab.operators import registry
 
 OPERATORS_PER_LOOP = 3
-PATIENCE = 180
+SAMPLES = 20
+PATIENCE = 120
 CAUGHT, SURVIVED, NOT_COMPILED = 10, 11, 12
 
 
@@ -59,7 +60,7 @@ class Mutant:
         function = self.loop.py_func
         defined = {}
         exec(self.source, function.__globals__, defined)
-        options = {key: self.loop.targetoptions[key] for key in ("error_model", "fastmath", "nogil")}
+        options = {key: self.loop.targetoptions[key] for key in ("error_model", "nogil")}
         function.__globals__[function.__name__] = numba.njit(**options)(defined[function.__name__])
 
 
@@ -103,16 +104,14 @@ def callers_of(loops):
         if loop := wanted.get((frame.f_code.co_filename, frame.f_code.co_name)):
             callers[loop][operator.name] = operator
 
-    for operator in (getattr(ops, name) for name in ops.__all__):
-        if isinstance(operator, oplab.Operator) and "cpu" in operator.kernels:
+    for operator in registry.catalogue():
+        for seed in range(SAMPLES if "cpu" in operator.kernels else 0):
+            example = oplab.sample(operator, seed=seed)
+            operator(*example.inputs, **example.attrs)  # compiles, which is slow under a profiler
             sys.setprofile(functools.partial(note, operator))
-            oplab.check(operator, device="cpu", backward=no_gradients, seed=0, examples=40)
+            operator(*example.inputs, **example.attrs)
             sys.setprofile(None)
     return {loop: list(found.values())[:OPERATORS_PER_LOOP] for loop, found in callers.items()}
-
-
-def no_gradients(grad, output, inputs):
-    return (None,) * len(inputs)
 
 
 def hunt(mutant, operators, seed):
