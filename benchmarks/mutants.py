@@ -3,7 +3,7 @@
     python -m benchmarks.mutants [--count 100] [--seed 0] [MODULE ...]
 
 Each mutant runs in a forked process, against the operators that reach its loop. Survivors are listed: some change
-nothing that a caller can see, such as a prefetch or the size of a block.
+nothing that a caller can see, such as the size of a block.
 """
 
 import argparse
@@ -72,11 +72,19 @@ class Replace(ast.NodeTransformer):
         return self.new if node is self.old else self.generic_visit(node)
 
 
+def nodes_under(node):
+    """Leaves out the address of a prefetch, which is only a hint."""
+    if not (isinstance(node, ast.Call) and ast.unparse(node.func).startswith("prefetch")):
+        yield node
+        for child in ast.iter_child_nodes(node):
+            yield from nodes_under(child)
+
+
 def mutants_of(loop):
     lines, first_line = inspect.getsourcelines(loop.py_func)
     (tree,) = ast.parse("".join(lines)).body
     tree.decorator_list = []
-    for node in ast.walk(ast.Module(tree.body, [])):
+    for node in nodes_under(ast.Module(tree.body, [])):
         for kind, replacement in faults_at(node):
             own_tree, own_node = copy.deepcopy((tree, node))
             source = "from __future__ import annotations\n" + ast.unparse(
