@@ -218,3 +218,9 @@ def test_a_large_example_gets_the_same_allowance_for_cancellation():
     grad, x = (np.float32(rng.normal(mean, spread, (1, 1, 257, 257))) for mean, spread in ((0.6, 1e-4), (-368, 0.02)))
     example = oplab.Example(grad, x, None, attrs={"num_groups": 1})
     assert oplab.check(registry.lookup("group_norm_backward"), example, examples=1).verdict != "fail"
+
+
+def test_groups_of_one_value_may_keep_their_rounding():
+    grad, x = np.float32([[1, 6], [0, 4]]).reshape(2, 1, 2, 1, 1)
+    example = oplab.Example(grad, x, np.float32([0, 3.1635537]), attrs={"num_groups": 2})
+    assert oplab.check(registry.lookup("group_norm_backward"), example).verdict != "fail"

@@ -48,10 +48,10 @@ def _grown(rounding: Rounding) -> Arrays:
     tied_to_lengths = {name for role in roles if role.total for name in (*role.axes, role.total)}
     grown = []
     for role, array in zip(roles, rounding.example.arrays, strict=True):
-        free = [(name or role.guessed) and name not in tied_to_lengths for name in role.axes]
-        grown.append(
-            np.tile(array, [4 // n if n in (1, 2) and may else 1 for n, may in zip(array.shape, free, strict=True)])
-        )
+        for axis, (name, size) in enumerate(zip(role.axes, array.shape, strict=True)):
+            if size in (1, 2) and (name or role.guessed) and name not in tied_to_lengths:
+                array = np.repeat(array, 4 // size, axis)  # not tiled: neighbours that form a group stay together
+        grown.append(array)
     return grown
 
 
