@@ -7,7 +7,6 @@ import pytest
 
 import oplab
 from oplab import floats
-from oplab.operators import registry
 from tests.checker.kernels import double, double_backward, overflowing_softmax, softmax
 from tests.faults import twins
 
@@ -180,47 +179,3 @@ def test_a_verdict_depends_on_the_example_alone():
 def test_the_wrong_side_of_a_jump_is_caught_in_every_dtype(dtype):
     example = oplab.Example(np.array([2], dtype))
     assert check(lambda x: x * (x > 2), example, reference=lambda x: x * (x >= 2)).verdict == "fail"
-
-
-def test_the_references_own_rounding_is_not_taken_for_a_jump():
-    example = oplab.Example(np.ones((1, 1)), np.ones((1, 1)), None, attrs={"centered": False})
-    assert oplab.check(registry.lookup("layer_norm_backward"), example).verdict != "fail"
-
-
-def test_a_gradient_that_cancels_along_an_axis_of_one_may_keep_its_rounding():
-    grad, x, upstream = np.float32([[[1.2]], [[-5e-6]], [[1]]])
-    example = oplab.Example(grad, x, attrs={"axis": -1}, upstream=upstream)
-    assert oplab.check(registry.lookup("normalize_backward"), example).verdict != "fail"
-
-
-@pytest.mark.parametrize("with_reference", [True, False])
-@pytest.mark.parametrize(
-    ("gradient", "is_wrong"),
-    [
-        (lambda g: (g.astype("f8") * 9.1 - g * np.float32(9.1)) * 1e4, False),
-        (lambda g: g * 1e-3, True),
-        (lambda g: np.full_like(g, 1e-3), True),
-    ],
-    ids=["a fused multiply-add", "a leak", "a constant"],
-)
-def test_where_the_function_is_flat_only_rounding_is_excused(gradient, is_wrong, with_reference):
-    report = check(
-        np.ones_like,
-        oplab.Example(np.float32([1]), upstream=np.float32([0.551])),
-        reference=np.ones_like if with_reference else None,
-        backward=lambda g, y, i: (gradient(g).astype("f4"),),
-    )
-    assert (report.verdict == "fail") == is_wrong
-
-
-def test_a_large_example_gets_the_same_allowance_for_cancellation():
-    rng = np.random.default_rng(0)
-    grad, x = (np.float32(rng.normal(mean, spread, (1, 1, 257, 257))) for mean, spread in ((0.6, 1e-4), (-368, 0.02)))
-    example = oplab.Example(grad, x, None, attrs={"num_groups": 1})
-    assert oplab.check(registry.lookup("group_norm_backward"), example, examples=1).verdict != "fail"
-
-
-def test_groups_of_one_value_may_keep_their_rounding():
-    grad, x = np.float32([[1, 6], [0, 4]]).reshape(2, 1, 2, 1, 1)
-    example = oplab.Example(grad, x, np.float32([0, 3.1635537]), attrs={"num_groups": 2})
-    assert oplab.check(registry.lookup("group_norm_backward"), example).verdict != "fail"

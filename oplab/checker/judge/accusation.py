@@ -11,7 +11,17 @@ from typing import Any
 import numpy as np
 
 from oplab.checker.judge.cancellation import allow_for_short_axes
-from oplab.checker.judge.differences import Differences, Direction, FlatInputs, Slope, dot, flatten, multipliers, norm
+from oplab.checker.judge.differences import (
+    FINEST_STEP,
+    Differences,
+    Direction,
+    FlatInputs,
+    Slope,
+    dot,
+    flatten,
+    multipliers,
+    norm,
+)
 from oplab.checker.judge.oracle import Arrays, Oracle, limits_of, magnitude
 from oplab.checker.judge.rounding import LARGE, Rounding, ulps_allowed
 from oplab.checker.subject import Subject
@@ -213,9 +223,11 @@ class Accusation:
         """The outputs that depend on the suspect, however weakly or far away."""
         direction, value = self.direction, float(self.flat.values[self.direction.first])
         role, size = self.flat.example.roles[self.flat.locate(direction.first)[0]], float(direction.amounts[0])
-        far = np.clip([0.0, 1.0, value + size / 4, value - size / 4, -value, -1e4, 1e4], *role.reach).tolist()
+        targets = [0.0, 1.0, value + size / 4, value - size / 4, -value, -1e4, 1e4]
+        if not value:
+            targets.append(size * FINEST_STEP)  # an output may change only inside an `eps` around zero
         affected = np.zeros(self.differences.base.size, bool)
-        for target in far:
+        for target in np.clip(targets, *role.reach).tolist():
             change = self.differences.change(self.flat.moved(direction, (target - value) / size))
             if change is not None:
                 affected |= change != 0

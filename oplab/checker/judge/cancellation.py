@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from oplab.checker.example import Example
 from oplab.checker.generate.patterns import ordinary
 from oplab.checker.judge.oracle import Arrays, magnitude
 from oplab.checker.judge.rounding import LARGE, Rounding
@@ -31,25 +32,34 @@ def allow_for_cancellation(rounding: Rounding) -> None:
 def allow_for_short_axes(rounding: Rounding) -> None:
     """Calls the oracle on other shapes, so it has to be a reference, not the kernel."""
     example = rounding.example
-    if example.size >= LARGE:
+    if example.size >= 4 * LARGE or not (short := _short_axes(example)):
         return
-    grown = _grown(rounding)
-    if example.size < sum(array.size for array in grown) <= LARGE:
-        usual, roomy = (np.sort(_ordinary_scales(rounding, arrays), axis=0) for arrays in (example.arrays, grown))
-        degenerate = np.flatnonzero(roomy[2] > _DEGENERATE * usual[1]).tolist()
-        for output in degenerate:
-            rounding.scales[output] = max(rounding.scales[output], roomy[2][output])
-        if degenerate:
-            _measure_unevenly(rounding, grown, degenerate)
+    # Where there is no room to grow them all, the last is the likeliest to be reduced over.
+    grown = _grown(example, short if example.size * 4 ** len(short) <= LARGE else short[-1:])
+    usual, roomy = (np.sort(_ordinary_scales(rounding, arrays), axis=0) for arrays in (example.arrays, grown))
+    degenerate = np.flatnonzero(roomy[2] > _DEGENERATE * usual[1]).tolist()
+    for output in degenerate:
+        rounding.scales[output] = max(rounding.scales[output], roomy[2][output])
+    if degenerate:
+        _measure_unevenly(rounding, grown, degenerate)
 
 
-def _grown(rounding: Rounding) -> Arrays:
-    roles = rounding.example.roles
-    tied_to_lengths = {name for role in roles if role.total for name in (*role.axes, role.total)}
+def _short_axes(example: Example) -> list[str | None]:
+    tied_to_lengths = {name for role in example.roles if role.total for name in (*role.axes, role.total)}
+    short = (
+        name
+        for role, array in zip(example.roles, example.arrays, strict=True)
+        for name, size in zip(role.axes, array.shape, strict=True)
+        if size in (1, 2) and (name or role.guessed) and name not in tied_to_lengths
+    )
+    return list(dict.fromkeys(short))
+
+
+def _grown(example: Example, names: list[str | None]) -> Arrays:
     grown = []
-    for role, array in zip(roles, rounding.example.arrays, strict=True):
+    for role, array in zip(example.roles, example.arrays, strict=True):
         for axis, (name, size) in enumerate(zip(role.axes, array.shape, strict=True)):
-            if size in (1, 2) and (name or role.guessed) and name not in tied_to_lengths:
+            if size in (1, 2) and name in names and (name or role.guessed):
                 array = np.repeat(array, 4 // size, axis)  # not tiled: neighbours that form a group stay together
         grown.append(array)
     return grown

@@ -18,7 +18,7 @@ from oplab.checker.judge.oracle import Arrays, Oracle, limits_of
 from oplab.types import is_float
 
 _FINE_STEP = 2.0**-24
-_FINEST_STEP = 2.0**-42
+FINEST_STEP = 2.0**-42
 _COARSEST_STEP = 0.25
 
 
@@ -180,7 +180,7 @@ class Differences:
 
         Steps grow while rounding dominates, and no further: a coarser step could jump a whole wave and look calm.
         """
-        step = _FINEST_STEP if self.is_fine else 4 * self.oracle.epsilon
+        step = FINEST_STEP if self.is_fine else 4 * self.oracle.epsilon
         if (finer := self.quotients(direction, step, rows)) is None:
             return None
         central, kinks, widths = np.zeros(rows.size), np.zeros(rows.size), np.full(rows.size, np.inf)
