@@ -29,6 +29,14 @@ CASES = {
     ),
     "many groups of one": ("group_norm_backward", call(TALL * 7, TALL * 0, np.float32([1.33]), num_groups=1)),
     "a large example": ("group_norm_backward", call(normal(0.6, 1e-4), normal(-368, 0.02), None, num_groups=1)),
+    "a mean that float32 cannot hold": (
+        "group_norm_backward",
+        call(*np.float32([1, 1, 1042.2214, 1049.7914]).reshape(2, 1, 1, 1, 2), None, num_groups=1),
+    ),
+    "a flat entry tied to another": (
+        "group_norm",
+        call(np.float32([[-2.5]]), *np.float32([[10], [-2.5]]), upstream=np.float32([[0.52550715]]), num_groups=1),
+    ),
     "a slope only inside eps": (
         "normalize_backward",
         call(

@@ -45,7 +45,9 @@ def _statistics(x: Array, row: int, eps: float, centered: bool, upcoming: Array)
 
 @inlined
 def _normal(x: Array, row: int, at: int, mean: float, scale: float) -> Vector:
-    return (load(x, row, at, mean) - mean) * scale
+    """The mean is subtracted in two parts. Rounded once, it would shift the whole row, and sums would show it."""
+    rounded = x.dtype.type(mean)
+    return (load(x, row, at, rounded) - rounded) * scale + (rounded - mean) * scale
 
 
 @loop

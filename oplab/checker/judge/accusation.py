@@ -272,7 +272,7 @@ class Accusation:
         smallest = limits_of(claim.gradients[self.flat.locate(direction.first)[0]].dtype)[0]  # type: ignore[union-attr]
         self.allowance += max(float(np.max(rounding.tolerance(0))), self._saved_output_rounding())
         self.allowance += smallest * float(abs(direction.amounts).sum())
-        if abs(self.slope) <= self.doubt + self.allowance:
+        if abs(self.slope) <= self.doubt + self.allowance or direction.amounts.size > 1:  # flat, or may be in part
             self.allowance += self._residue()
 
     def _residue(self) -> float:
