@@ -46,7 +46,7 @@ def print_table(title: str, heading: list[str], rows: Iterable[list[str]]) -> No
 
 
 def best_times(calls: peers.Calls, seconds: float) -> Times:
-    return {name: timing.best for name, timing in race(calls, seconds).items()}
+    return {name: timing.best for name, timing in race(calls, seconds, pause=0.03).items()}
 
 
 def ratio(times: Times, above: str, below: str) -> str:

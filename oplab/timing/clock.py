@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 import timeit
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -41,8 +42,11 @@ class Timing:
         return (high - low) / (2 * self.median)
 
 
-def race(calls: Mapping[str, Call], seconds: float) -> dict[str, Timing]:
-    """Gives each call about `seconds`, after a warm-up. They take turns, so that a busy spell slows them all alike."""
+def race(calls: Mapping[str, Call], seconds: float, pause: float = 0) -> dict[str, Timing]:
+    """Gives each call about `seconds`, after a warm-up. They take turns, so that a busy spell slows them all alike.
+
+    OpenMP's threads spin for some milliseconds after a call. A `pause` before each turn keeps them out of the next.
+    """
     timers, plans = {name: timeit.Timer(call) for name, call in calls.items()}, {}
     for name, timer in timers.items():
         timer.timeit(1)  # This call compiles, and touches fresh memory.
@@ -52,6 +56,7 @@ def race(calls: Mapping[str, Call], seconds: float) -> dict[str, Timing]:
     for turn in range(_SAMPLES):
         for name, (turns, number) in plans.items():
             if turn < turns:
+                time.sleep(pause)
                 if turns == _SAMPLES:
                     timers[name].timeit(1)  # The last contender's data is in the caches, not this one's.
                 samples[name].append(timers[name].timeit(number) / number)
