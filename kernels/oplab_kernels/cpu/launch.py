@@ -23,6 +23,7 @@ import numpy as np
 THREADS: int = numba.config.NUMBA_NUM_THREADS
 BYTES_PER_THREAD = 1 << 20
 """Waking a thread takes about as long as moving half this much."""
+_RANGES_PER_THREAD = 4
 
 # Numba notices edits to a loop's own file only, so the helpers that loops inline are made part of each cache's name.
 _HELPERS = ("../scalars.py", "lanes.py", "memory.py", "primitives.py", "rows.py")
@@ -48,16 +49,23 @@ def spread(work: Callable[..., Any], count: int, nbytes: int, *arguments: Any) -
     if nbytes < 2 * BYTES_PER_THREAD or (parts := min(THREADS, count, nbytes // BYTES_PER_THREAD)) < 2:
         work(0, count, *arguments)
         return
-    own, *others = pairwise(count * part // parts for part in range(parts + 1))
-    futures = []
+    # Each thread takes the next range when it is free, so one that wakes late or shares its core holds up little.
+    pieces = min(_RANGES_PER_THREAD * parts, count, nbytes // BYTES_PER_THREAD)
+    ranges = iter(list(pairwise(count * piece // pieces for piece in range(pieces + 1))))
+
+    def take_ranges() -> None:
+        for first, last in ranges:
+            work(first, last, *arguments)
+
+    helpers = []
     try:
-        for first, last in others:
-            futures.append(_pool.submit(work, first, last, *arguments))
-        work(*own, *arguments)
+        for _ in range(parts - 1):
+            helpers.append(_pool.submit(take_ranges))
+        take_ranges()
     finally:
-        wait(futures)
-    for future in futures:
-        future.result()
+        wait(started := [helper for helper in helpers if not helper.cancel()])
+    for helper in started:
+        helper.result()
 
 
 def _start_pool() -> None:
