@@ -133,8 +133,11 @@ def stacks() -> Iterator[tuple[str, Calls]]:
         ("dstack", 4, (256, 256, 16)),
         ("column_stack", 4, (1 << 20,)),
         ("column_stack", 2, (1 << 21,)),
+        ("hstack", 4, (1 << 18, 16)),
+        ("vstack", 4, (4096, 1024)),
+        ("dstack", 4, (512, 512, 16)),
     ]:
-        parts = [part.reshape(shape).copy() for part in np.split(_VALUES, count)]
+        parts = [rng.standard_normal(shape, "float32") for _ in range(count)]
         calls = {"oplab": (ops, parts), "NumPy": (np, parts), "PyTorch": (torch, list(map(T, parts)))}
         label = f"{name} of {count} {list(shape)}"
         yield label, {library: partial(getattr(module, name), given) for library, (module, given) in calls.items()}

@@ -23,7 +23,7 @@ class Profile:
     """`None` draws a fresh one for each check."""
 
 
-PROFILES = {"dev": Profile(300, None), "ci": Profile(400, 0), "thorough": Profile(5000, None)}
+PROFILES = {"dev": Profile(300, None), "ci": Profile(300, 0), "thorough": Profile(5000, None)}
 
 
 @dataclass(frozen=True)

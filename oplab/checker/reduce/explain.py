@@ -100,7 +100,9 @@ class Explainer:
 
     def _at_size(self, name: str, size: int, other: int) -> list[Example]:
         """Cut at either end. The one that keeps more values is first, as a pass on all zeros shows little."""
-        picks = [cycled(size, other), *([np.arange(size - other, size)] if other < size else [])]
+        picks = [cycled(size, other)]
+        if other < size and self.example.size < LARGE:
+            picks.append(np.arange(size - other, size))
         neighbours = filter(None, (resized(self.example, {name: each}) for each in picks))
         return sorted(neighbours, key=lambda each: -sum(map(np.count_nonzero, each.arrays)))
 
