@@ -119,3 +119,16 @@ def test_isolation_keeps_layouts_gradients_and_exceptions():
     found = check(double, [floats("n")], backward=backward, isolate=True, timeout=60, examples=100).counterexample
     assert found.failure.message == "raised KeyError: 'reversed'"
     assert [trigger.kind for trigger in found.trigger] == ["layout"]
+
+
+def test_slow_imports_are_not_a_hang(tmp_path, monkeypatch):
+    for number in range(8):
+        (tmp_path / f"slow_{number}.py").write_text("import time; time.sleep(0.4)")
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def kernel(x):
+        for number in range(8):
+            __import__(f"slow_{number}")
+        return x.copy()
+
+    assert oplab.check(kernel, [np.float32([1, 2])], reference=np.copy, isolate=True, timeout=2.5).passed

@@ -10,6 +10,7 @@ import pickle
 import signal
 import subprocess
 import sys
+import threading
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -46,7 +47,7 @@ def dumps(value: Any) -> bytes:
 
 
 class IsolatedRunner(Runner):
-    """A call is a hang once it has used `timeout` seconds, not counting the time that Numba spends compiling."""
+    """A call is a hang once it has used `timeout` seconds, not counting imports or Numba's compiling."""
 
     def __init__(self, subject: Subject, timeout: float) -> None:
         super().__init__(subject)
@@ -113,14 +114,15 @@ class IsolatedRunner(Runner):
         assert process is not None
         assert process.stdin is not None
         assert process.stdout is not None
-        status = "running"
+        status, limit = "running", patience
         try:
             pickle.dump(request, process.stdin)
             process.stdin.flush()
-            while status in ("running", "compiling"):
+            while status in ("running", "compiling", "importing"):
+                limit = {"running": patience, "compiling": _START_SECONDS}.get(status, limit)
                 started = time.monotonic()
                 reply = self._reader.submit(pickle.load, process.stdout)
-                status, value, guards = reply.result(_START_SECONDS if status == "compiling" else patience)
+                status, value, guards = reply.result(limit)
         except TimeoutError:
             self._stop()
             self.has_hung = True
@@ -159,6 +161,7 @@ def serve() -> None:
         replies.write(dumps((status, value, runner.memory_guards() if runner and status == "done" else [])))
         replies.flush()
 
+    _report_imports(reply)
     requests = open(0, "rb", closefd=False)  # noqa: SIM115
     while requests.peek(1):
         try:
@@ -185,6 +188,18 @@ def _portable_error(error: BaseException | None) -> BaseException | None:
         return pickle.loads(dumps(error))
     except Exception:
         return RuntimeError(f"{type(error).__name__}: {error}")
+
+
+def _report_imports(reply: Any) -> None:
+    """A framework's first call may import thousands of modules. Each new one starts the clock again."""
+    seen, thread = set(), threading.get_ident()
+
+    def notify(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "import" and arguments[0] not in seen and threading.get_ident() == thread:
+            seen.add(arguments[0])
+            reply("importing")
+
+    sys.addaudithook(notify)
 
 
 def _reporting_compilation(reply: Any) -> contextlib.AbstractContextManager[Any]:
