@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -11,6 +12,13 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 def pytest_configure(config):
     if os.environ.get("OPLAB_FORBID_SKIPS"):
         config.pluginmanager.register(NoSkips())
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _spare_the_collector():
+    """PyTorch, JAX and Numba keep millions of objects alive, which every full collection would otherwise walk."""
+    gc.collect()
+    gc.freeze()
 
 
 class NoSkips:

@@ -38,7 +38,7 @@ def test_step_inspect_find_the_nan_and_see_the_gradient(lab):
     expect(side).to_contain_text("axis=1, keepdims=True")
     expect(output.get_by_text("2 of 3")).to_be_visible()
     press(side, "other")
-    expect(output.locator(".oplab-tensor")).to_contain_text("42")
+    expect(output.locator(".oplab-tensor[data-name=other]")).to_contain_text("42")
 
     press(output, "First NaN")
     expect(node(output, "divide").locator(".badge")).to_have_text("NaN")
