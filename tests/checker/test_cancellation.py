@@ -33,6 +33,10 @@ CASES = {
         "group_norm_backward",
         call(*np.float32([1, 1, 1042.2214, 1049.7914]).reshape(2, 1, 1, 1, 2), None, num_groups=1),
     ),
+    "a sum over three axes": (
+        "group_norm",
+        call(np.random.default_rng(0).integers(-2, 3, (1, 65, 70, 64)).astype("f8"), None, None, num_groups=1),
+    ),
     "a flat entry tied to another": (
         "group_norm",
         call(np.float32([[-2.5]]), *np.float32([[10], [-2.5]]), upstream=np.float32([[0.52550715]]), num_groups=1),

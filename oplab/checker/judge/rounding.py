@@ -6,6 +6,7 @@ conditioned input excuses an error, and an unstable formula on a benign input do
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -142,6 +143,8 @@ class Rounding:
         if self.example.float_positions:
             few = self._fed_by_few() or few
         largest = max(array.size for array in arrays)
+        # A batch of images may be reduced over several axes at once, as in a group norm.
+        longest = max([longest, *(math.prod(array.shape[1:]) for array in arrays if array.ndim >= 4)])
         counts = [max(longest, largest // max(value.size, 1)) for value in self.oracle.value]
         self.terms = [np.where(mask, 1, count) for mask, count in zip(few, counts, strict=True)]
 
