@@ -3,6 +3,7 @@
 import importlib
 from types import ModuleType
 
+from oplab import display as _display
 from oplab import ops, rewrite
 from oplab.autodiff import grad, gradient_graph, vjp
 from oplab.checker import Counterexample, Example, Report, campaign, check, load, verify, with_strides
@@ -10,6 +11,7 @@ from oplab.checker.golden import verify_golden
 from oplab.checker.sampling import sample
 from oplab.errors import DefinitionError, DeviceError, DTypeError, FormatError, InputError, OplabError
 from oplab.graph import Graph
+from oplab.graph import graph as _graph
 from oplab.inputs import (
     arrays,
     axis,
@@ -25,7 +27,12 @@ from oplab.inputs import (
     strings,
 )
 from oplab.operators import Operator, SparseGradient, op
+from oplab.operators import dispatch as _dispatch
 from oplab.runtime import DeviceArray, Workspace, to_device, trace
+from oplab.runtime import devices as _devices
+from oplab.runtime import execution as _execution
+from oplab.runtime import tracing as _tracing
+from oplab.runtime import workspace as _workspace
 from oplab.timing import Benchmark, benchmark
 from oplab.types import TensorType
 
@@ -75,6 +82,17 @@ __all__ = [
     "vjp",
     "with_strides",
 ]
+
+# Every call from a lower layer to a higher one. Those given by name load protobuf or widgets, so only when called.
+_dispatch.run_operator.fill(_tracing.call)
+_dispatch.as_array.fill(_devices.as_array)
+_graph.run_graph.fill(_execution.call)
+_graph.step_graph.fill(_execution.steps)
+_graph.save_graph.fill("oplab.formats.graphs:save_graph")
+_workspace.save_blobs.fill("oplab.formats.workspaces:save_blobs")
+_workspace.load_blobs.fill("oplab.formats.workspaces:load_blobs")
+_display.mimebundle.fill("oplab.views:mimebundle")
+_display.figure.fill("oplab.views:figure")
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -1,18 +1,17 @@
-"""The one door from any layer to the notebook views, which are imported only when something is displayed."""
+"""How an object of any layer is shown in a notebook. The views are imported only when something is displayed."""
 
 from __future__ import annotations
 
 from typing import Any
 
+from oplab.slots import Slot
+
+mimebundle = Slot()
+"""Takes an object and IPython's options, and gives the forms in which a notebook can show it."""
+figure = Slot()
+"""Takes a benchmark, and gives its Matplotlib figure."""
+
 
 class Displayed:
     def _repr_mimebundle_(self, **options: Any) -> Any:
-        from oplab.views import mimebundle
-
-        return mimebundle(self, **options)
-
-
-def figure(shown: Any) -> Any:
-    from oplab.views import figure
-
-    return figure(shown)
+        return mimebundle.call(self, **options)

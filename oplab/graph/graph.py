@@ -10,15 +10,23 @@ import numpy as np
 
 from oplab.display import Displayed
 from oplab.errors import DefinitionError
-from oplab.graph import analysis, doors, dot, parts, records
+from oplab.graph import analysis, dot, parts, records
 from oplab.graph.analysis import Problem
 from oplab.graph.editing import Structure
 from oplab.graph.nodes import Node, Value
 from oplab.nesting import leaves, map_leaves
 from oplab.operators import Operator, registry
 from oplab.operators.operands import as_operands, require_plain_attributes
+from oplab.slots import Slot
 
 _NODES_PRINTED = 200
+
+run_graph = Slot()
+"""Takes the graph, its inputs in order and by name, and the device if the caller named one."""
+step_graph = Slot()
+"""Takes the same and a dictionary, in which it puts each value's array, and yields a step after each node."""
+save_graph = Slot()
+"""Takes the graph and a path."""
 
 
 class Graph(Structure, Displayed):
@@ -115,16 +123,16 @@ class Graph(Structure, Displayed):
 
     def __call__(self, *arrays: Any, device: str | None = None, **by_name: Any) -> Any:
         """Runs the graph. It is planned on the first call with inputs of these types, and keeps its buffers."""
-        return doors.run(self, arrays, by_name, device)
+        return run_graph.call(self, arrays, by_name, device)
 
     def steps(self, *arrays: Any, device: str | None = None, **by_name: Any) -> Iterator[Any]:
         """Runs one node at a time, yielding an `oplab.runtime.Step` after each: its arrays and its time."""
-        return doors.steps(self, arrays, by_name, device, {})
+        return step_graph.call(self, arrays, by_name, device, {})
 
     def evaluate(self, *arrays: Any, device: str | None = None, **by_name: Any) -> dict[str, np.ndarray]:
         """Runs the graph and returns every value by name: inputs, constants and all that the nodes computed."""
         computed: dict[Value, np.ndarray] = {}
-        for _ in doors.steps(self, arrays, by_name, device, computed):
+        for _ in step_graph.call(self, arrays, by_name, device, computed):
             pass
         return {value.name: array for value, array in computed.items()}
 
@@ -179,7 +187,7 @@ class Graph(Structure, Displayed):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the graph for `oplab.load`: as text if the name ends in `.txtpb`, `.pbtxt` or `.txt`."""
-        doors.save(self, path)
+        save_graph.call(self, path)
 
     def __repr__(self) -> str:
         return f"<Graph {self.name}({', '.join(map(repr, self._inputs))}), {len(self._nodes)} nodes>"

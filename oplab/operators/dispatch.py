@@ -1,21 +1,8 @@
-"""The door through which calling an operator reaches the runtime, which lies in a later layer."""
+"""What calling an operator needs from the runtime, which is a higher layer."""
 
-from __future__ import annotations
+from oplab.slots import Slot
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from oplab.operators.operator import Operator
-
-Dispatcher = Callable[["Operator", tuple[Any, ...], dict[str, Any], str | None], Any]
+run_operator = Slot()
 """Takes the operator, its inputs, all its attributes, and the device if the caller named one."""
-
-call: Dispatcher
-as_array: Callable[[Any], Any]
+as_array = Slot()
 """Like `np.asarray`, but leaves an array that is on a GPU there."""
-
-
-def install(dispatcher: Dispatcher, converter: Callable[[Any], Any]) -> None:
-    global call, as_array
-    call, as_array = dispatcher, converter

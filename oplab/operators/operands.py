@@ -48,7 +48,7 @@ def _as_operand(operator: Operator, inputs: tuple[Any, ...], position: int, valu
         raise InputError(f"{operator.name}: {name} is a list of traced values; pass one value")
     try:
         if type(value) not in (bool, int, float):
-            return dispatch.as_array(value)
+            return dispatch.as_array.call(value)
         dtypes = [array_of(description).dtypes for description in operator.signatures[0].arguments]  # type: ignore[union-attr]
         alike = leaves([x for x, described in zip(inputs, dtypes, strict=True) if described == dtypes[position]])
         beside = next((x.dtype for x in map(_typed, alike) if hasattr(x, "dtype")), None)
@@ -59,7 +59,7 @@ def _as_operand(operator: Operator, inputs: tuple[Any, ...], position: int, valu
 
 def _typed(value: Any) -> Any:
     """Another library's GPU array may have dtypes of that library's own."""
-    return dispatch.as_array(value) if hasattr(value, "__cuda_array_interface__") else value
+    return dispatch.as_array.call(value) if hasattr(value, "__cuda_array_interface__") else value
 
 
 def require_plain_attributes(operator: Operator, attrs: Mapping[str, Any]) -> None:

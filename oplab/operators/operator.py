@@ -176,7 +176,7 @@ class Operator(Displayed):
     # Calls
 
     def __call__(self, *args: Any, device: str | None = None, **kwargs: Any) -> Any:
-        return dispatch.call(self, *self.bind(args, kwargs), device)
+        return dispatch.run_operator.call(self, *self.bind(args, kwargs), device)
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """A call's inputs, and all its attributes with defaults filled in."""

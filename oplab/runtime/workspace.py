@@ -20,9 +20,15 @@ from oplab.runtime import devices, eager, execution, timings
 from oplab.runtime.devices import DeviceArray
 from oplab.runtime.execution import Step
 from oplab.runtime.timings import Timings
+from oplab.slots import Slot
 from oplab.types import BFLOAT16, TensorType
 
 Names = str | Sequence[Any] | Mapping[str, str] | None
+
+save_blobs = Slot()
+"""Takes arrays by name, and a path."""
+load_blobs = Slot()
+"""Takes a path, and gives arrays by name."""
 
 
 class MissingBlobError(InputError, KeyError):
@@ -136,15 +142,11 @@ class Workspace(Displayed):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes every blob that can be fetched, for `Workspace.load` or `oplab.load`."""
-        from oplab.formats.workspaces import save_blobs
-
-        save_blobs({name: self.view(name) for name in self}, path)
+        save_blobs.call({name: self.view(name) for name in self}, path)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Workspace:
-        from oplab.formats.workspaces import load_blobs
-
-        return cls(load_blobs(path))
+        return cls(load_blobs.call(path))
 
     # Running
 

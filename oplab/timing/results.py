@@ -51,7 +51,7 @@ class Benchmark(display.Displayed):
 
     def plot(self) -> Figure:
         """Bandwidth against size, as a Matplotlib figure."""
-        return display.figure(self)
+        return display.figure.call(self)
 
     def __repr__(self) -> str:
         table = self.table()
