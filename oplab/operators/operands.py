@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,10 +11,8 @@ from oplab.errors import DefinitionError, InputError
 from oplab.inputs.signature import array_of
 from oplab.nesting import leaves
 from oplab.operators import dispatch
+from oplab.operators.operator import Operator
 from oplab.types import dtype_beside
-
-if TYPE_CHECKING:
-    from oplab.operators.operator import Operator
 
 
 class Symbol:

@@ -11,9 +11,8 @@ from oplab.display import Displayed
 from oplab.errors import DefinitionError, DeviceError, InputError
 from oplab.inputs import ListOf, Optional, Signature
 from oplab.inputs.matching import require_indexing_values
-from oplab.inputs.signature import array_of
 from oplab.nesting import map_leaves
-from oplab.operators import dispatch, registry
+from oplab.operators import changes, dispatch
 from oplab.operators.declared import DeclaredOutputs
 from oplab.operators.kernel import Hook, Kernel
 from oplab.operators.keys import NoKey, attribute_key
@@ -25,6 +24,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 DEVICES = {"cpu": "cpu", "cuda": "cuda", "cuda-sim": "cuda"}
 """Each device, and the device whose kernels it runs."""
 REQUIRED: Any = inspect.Parameter.empty
+USER_PREFIX = "user."
 _CATALOGUE_PACKAGE = "oplab.ops."
 _REMEMBERED_CALLS = 256
 
@@ -34,40 +34,6 @@ def require_device_name(device: Any) -> None:
         raise DeviceError(f"{device!r} is not a device; use {' or '.join(map(repr, DEVICES))}")
 
 
-def op(
-    *inputs: Any,
-    out: Any = None,
-    attrs: Mapping[str, Any] | None = None,
-    sizes: Mapping[str, Any] | None = None,
-    name: str | None = None,
-) -> Callable[[Callable[..., Any]], Operator]:
-    """Makes an operator from its NumPy definition. Defining a name again replaces the earlier operator.
-
-    The definition's first parameters are the `inputs`, one description each; the rest are attributes, and `attrs`
-    says how to draw them. `out` declares the outputs, unless the operator gets a shape rule of its own.
-
-    >>> import numpy as np, oplab
-    >>> @oplab.op(oplab.floats("n d"), out="n")
-    ... def row_norm(x):
-    ...     return np.sqrt((x * x).sum(axis=1))
-    >>> row_norm(np.float32([[3, 4]]))
-    array([5.], dtype=float32)
-    """
-    for description in inputs:
-        if not array_of(description):
-            raise DefinitionError(
-                f"oplab.op takes a description of each input, got {description!r}; "
-                "write @oplab.op(oplab.floats('n d'), out='n d'), and describe attributes with attrs={...}"
-            )
-
-    def define(definition: Callable[..., Any]) -> Operator:
-        operator = Operator(definition, Signature(inputs, attrs, sizes), out, name or definition.__name__)
-        registry.register(operator)
-        return operator
-
-    return define
-
-
 class Operator(Displayed):
     """Made by `oplab.op`. Call it on arrays or on traced values; its decorators add the other parts."""
 
@@ -75,7 +41,7 @@ class Operator(Displayed):
         functools.update_wrapper(self, definition, updated=())
         self.name = self.__name__ = name
         self.built_in = (definition.__module__ or "").startswith(_CATALOGUE_PACKAGE)
-        self.key = name if self.built_in else registry.USER_PREFIX + name
+        self.key = name if self.built_in else USER_PREFIX + name
         self.definition = definition
         self.parameters = inspect.signature(definition)
         parameters = list(self.parameters.parameters.values())
@@ -171,7 +137,7 @@ class Operator(Displayed):
 
     def _changed(self) -> None:
         self._inferred.clear()
-        registry.note_change()
+        changes.note()
 
     # Calls
 

@@ -3,28 +3,18 @@
 from __future__ import annotations
 
 import difflib
-from typing import TYPE_CHECKING
 
 from oplab.errors import DefinitionError
+from oplab.operators import changes
+from oplab.operators.operator import USER_PREFIX, Operator
 
-if TYPE_CHECKING:
-    from oplab.operators.operator import Operator
-
-USER_PREFIX = "user."
 _operators: dict[str, Operator] = {}
-revision = 0
-"""Rises whenever an operator is defined or gains a part, which is when execution plans go stale."""
 
 
 def register(operator: Operator) -> None:
     """Adds an operator, in place of any earlier one with its key."""
     _operators[operator.key] = operator
-    note_change()
-
-
-def note_change() -> None:
-    global revision
-    revision += 1
+    changes.note()
 
 
 def find(key: str) -> Operator | None:

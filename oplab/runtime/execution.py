@@ -13,7 +13,7 @@ from oplab.errors import DTypeError, InputError
 from oplab.graph import Graph, Node, Value
 from oplab.graph.analysis import require_output_count, undefined_error
 from oplab.nesting import leaves, map_leaves, with_leaves
-from oplab.operators import registry
+from oplab.operators import changes
 from oplab.operators.operands import Symbol
 from oplab.runtime import devices, tracing
 from oplab.runtime.devices import DeviceArray
@@ -81,7 +81,7 @@ def run(
     seconds: list[float] | None = None,
 ) -> list[np.ndarray]:
     """A plan leaves the cache while it runs, so that another thread makes its own and never shares buffers."""
-    key = (device, registry.revision, *[(array.dtype, array.shape, array.device) for array in arrays])
+    key = (device, changes.revision, *[(array.dtype, array.shape, array.device) for array in arrays])
     plans = graph._plans
     plan = plans.pop(key, None)
     if plan is None:
