@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from oplab.errors import DefinitionError
 from oplab.graph.nodes import Node, Value
 from oplab.nesting import leaves, map_leaves
 from oplab.types import TensorType
-
-if TYPE_CHECKING:
-    from oplab.graph.graph import Graph
 
 
 @dataclass(frozen=True)
@@ -83,11 +80,11 @@ def require_output_count(node: Node, count: int) -> None:
         raise DefinitionError(f"{node.op} gives {count} output(s), but the node has {len(node.output_values)}")
 
 
-def infer(graph: Graph) -> Iterator[Problem]:
+def infer(nodes: Iterable[Node], values: Iterable[Value], returned: Iterable[Value]) -> Iterator[Problem]:
     """Brings every value's type up to date, and yields what is wrong on the way."""
-    order, cyclic = ancestry(graph.nodes)
+    order, cyclic = ancestry(nodes)
     yield from (Problem(node, cycle_error(node)) for node in cyclic)
-    types = {value: value.type for value in graph.values if value.producer is None}
+    types = {value: value.type for value in values if value.producer is None}
     for node in order:
         inferred = None
         try:
@@ -103,4 +100,4 @@ def infer(graph: Graph) -> Iterator[Problem]:
             types.update((value, value.type) for value in outputs)  # No rule knows better than what was declared.
         for value in outputs:
             value._type = types.get(value)
-    yield from (Problem(None, undefined_error(value)) for value in graph.output_values if not value.is_defined)
+    yield from (Problem(None, undefined_error(value)) for value in returned if not value.is_defined)

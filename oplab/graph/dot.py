@@ -5,14 +5,11 @@ from __future__ import annotations
 import subprocess
 import sys
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from oplab.errors import OplabError
 from oplab.graph.analysis import ancestry
+from oplab.graph.editing import Structure
 from oplab.graph.nodes import Node, Value
-
-if TYPE_CHECKING:
-    from oplab.graph.graph import Graph
 
 Styles = Mapping[str, Mapping[str, str]]
 
@@ -29,7 +26,7 @@ sys.stdout.buffer.write(pygraphviz.AGraph(string=sys.stdin.buffer.read().decode(
 """
 
 
-def to_dot(graph: Graph, styles: Styles) -> str:
+def to_dot(graph: Structure, styles: Styles) -> str:
     """Elements have the ids `node-<i>`, `value-<i>` and `output-<i>`: positions in `graph.nodes` and its siblings."""
     nodes = graph.nodes
     ids: dict[Node | Value, str] = {node: f"node-{position}" for position, node in enumerate(nodes)}

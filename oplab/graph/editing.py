@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -15,9 +15,6 @@ from oplab.graph.nodes import Node, Value
 from oplab.nesting import leaves, map_leaves
 from oplab.operators import Operator, registry
 from oplab.types import TensorType
-
-if TYPE_CHECKING:
-    from oplab.graph.graph import Graph
 
 
 class Structure:
@@ -90,7 +87,7 @@ class Structure:
 
     def create_value(self, name: str, type: TensorType | None = None) -> Value:
         """A value that nothing produces yet."""
-        return self._values.add(Value(cast("Graph", self), name, type))
+        return self._values.add(Value(self, name, type))
 
     def input(self, name: str, dtype: Any = None, shape: Sequence[int | None] | None = None) -> Value:
         """Adds an input: `input("x", "float32", (None, 3))`, `input("x", array)`, or `input("x")` for any tensor."""
@@ -121,7 +118,7 @@ class Structure:
 
         `outputs` is a count of new values; or names, or values that nothing produces, nested as the result is.
         """
-        node = Node(cast("Graph", self), name or "", operator)
+        node = Node(self, name or "", operator)
         if name is None:
             node._name = self._nodes.unique(node.op.removeprefix(registry.USER_PREFIX))
         self._nodes.require_free(node.name)

@@ -112,7 +112,7 @@ class Graph(Structure, Displayed):
 
     def problems(self) -> list[Problem]:
         """Everything that keeps the graph from running. Also brings the values' types up to date after edits."""
-        return list(analysis.infer(self))
+        return list(analysis.infer(self._nodes, self._values, self.output_values))
 
     def validate(self) -> None:
         """Raises the first of `problems()`."""
@@ -205,4 +205,6 @@ class Graph(Structure, Displayed):
 
 
 def from_record(saved: records.GraphRecord) -> Graph:
-    return records.restore(Graph(), saved)
+    graph = Graph()
+    records.restore(graph, saved)
+    return graph

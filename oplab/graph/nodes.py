@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from oplab.errors import DefinitionError, InputError, OplabError
+from oplab.graph.names import Namespace
 from oplab.nesting import leaves, map_leaves, with_leaves
 from oplab.operators import Operator, registry
 from oplab.operators.operands import Symbol, as_operands, nest
 from oplab.types import Shape, TensorType, dtype_name
 
-if TYPE_CHECKING:
-    from oplab.graph.graph import Graph
+
+class Owner(Protocol):
+    """What values and nodes need of the `Graph` that they are in."""
+
+    _values: Namespace[Value]
+    _nodes: Namespace[Node]
+    _returned: set[Value]
+
+    def _as_inputs(self, inputs: Sequence[Any]) -> tuple[Any, ...]: ...
+
+    def _edited(self, released: Iterable[Value] = ()) -> None: ...
 
 
 class Value(Symbol):
@@ -24,7 +34,7 @@ class Value(Symbol):
 
     __slots__ = ("_name", "_type", "_uses", "annotations", "data", "graph", "is_input", "producer")
 
-    def __init__(self, graph: Graph, name: str, type_: TensorType | None) -> None:
+    def __init__(self, graph: Owner, name: str, type_: TensorType | None) -> None:
         self.graph = graph
         self.producer: Node | None = None
         self.is_input = False
@@ -97,7 +107,7 @@ class Node:
     _operator: Operator | None
     _bound: tuple[Operator, tuple[Any, ...], dict[str, Any]] | None
 
-    def __init__(self, graph: Graph, name: str, operator: Operator | str) -> None:
+    def __init__(self, graph: Owner, name: str, operator: Operator | str) -> None:
         self.graph = graph
         self.origin: str | None = None
         """In a gradient graph, the name of the forward node whose gradient this node helps to compute."""

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from oplab.errors import DefinitionError
+from oplab.graph.editing import Structure
 from oplab.graph.nodes import Node, Value
 from oplab.graph.records import GraphRecord, record, record_part
 from oplab.types import TensorType, as_dtype, is_float
-
-if TYPE_CHECKING:
-    from oplab.graph.graph import Graph
 
 
 def boundary(nodes: Sequence[Node]) -> tuple[list[Value], list[Value]]:
@@ -29,7 +27,7 @@ def boundary(nodes: Sequence[Node]) -> tuple[list[Value], list[Value]]:
     return list(inputs), outputs
 
 
-def subgraph(graph: Graph, nodes: Sequence[Node], outputs: Sequence[Value] | None = None) -> GraphRecord:
+def subgraph(graph: Structure, nodes: Sequence[Node], outputs: Sequence[Value] | None = None) -> GraphRecord:
     read, visible = boundary(nodes)
     outputs = visible if outputs is None else outputs
     needed = dict.fromkeys(value for value in (*read, *(v for v in outputs if not v.producer)) if value.data is None)
@@ -51,7 +49,7 @@ def nearest(start: Node, limit: int) -> list[Node]:
     return found
 
 
-def retyped(graph: Graph, inputs: Sequence[Any] | Mapping[str, Any], floats: Any) -> GraphRecord:
+def retyped(graph: Structure, inputs: Sequence[Any] | Mapping[str, Any], floats: Any) -> GraphRecord:
     saved = record(graph)
     if not isinstance(inputs, Mapping):
         if len(inputs) != len(saved.inputs):

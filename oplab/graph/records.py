@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from oplab.graph.editing import Structure
 from oplab.graph.nodes import Node, Value
 from oplab.nesting import leaves, map_leaves
 from oplab.operators import Operator
 from oplab.types import TensorType
-
-if TYPE_CHECKING:
-    from oplab.graph.graph import Graph
 
 
 @dataclass(slots=True)
@@ -50,14 +48,14 @@ class GraphRecord:
     annotations: dict[str, Any] = field(default_factory=dict)
 
 
-def record(graph: Graph) -> GraphRecord:
+def record(graph: Structure) -> GraphRecord:
     whole = record_part(graph, graph.nodes, graph.inputs, graph.outputs, graph.values)
     whole.output_names = graph.output_names
     return whole
 
 
 def record_part(
-    graph: Graph, nodes: Sequence[Node], inputs: Sequence[Value], outputs: Any, values: Iterable[Value] = ()
+    graph: Structure, nodes: Sequence[Node], inputs: Sequence[Value], outputs: Any, values: Iterable[Value] = ()
 ) -> GraphRecord:
     touched = [value for node in nodes for value in (*node.input_values, *node.output_values)]
     return GraphRecord(
@@ -85,7 +83,7 @@ def _names(nested: Any) -> Any:
     return map_leaves(lambda value: value.name, nested)
 
 
-def restore(graph: Graph, saved: GraphRecord) -> Graph:
+def restore(graph: Structure, saved: GraphRecord) -> None:
     """Fills an empty graph."""
     graph.name, graph.annotations = saved.name, dict(saved.annotations)
     for entry in saved.values:
@@ -102,4 +100,3 @@ def restore(graph: Graph, saved: GraphRecord) -> Graph:
         node.origin = step.origin
         node.annotations.update(step.annotations)
     graph.set_outputs(saved.outputs, saved.output_names)
-    return graph

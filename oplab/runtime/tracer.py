@@ -4,18 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 
 from oplab.errors import DefinitionError
 from oplab.graph import Value
-from oplab.operators import registry
+from oplab.operators import Operator, registry
 from oplab.runtime.tensor import Tensor
 from oplab.types import Shape
 
-if TYPE_CHECKING:
-    from oplab.runtime.tracing import Recorder
+
+class Recording(Protocol):
+    """What a tracer, and a call on one, need of the recorder that made it."""
+
+    level: int
+
+    def require_open(self) -> None: ...
+
+    def apply(
+        self, operator: Operator, operands: tuple[Any, ...], attrs: dict[str, Any], device: str | None
+    ) -> Any: ...
+
+    def data_of(self, tracer: Tracer) -> Any: ...
 
 
 class Tracer(Tensor):
@@ -23,7 +34,7 @@ class Tracer(Tensor):
 
     __slots__ = ("recorder", "value")
 
-    def __init__(self, recorder: Recorder, value: Value) -> None:
+    def __init__(self, recorder: Recording, value: Value) -> None:
         self.recorder = recorder
         self.value = value
 
