@@ -8,12 +8,26 @@ from oplab.errors import DefinitionError
 from oplab.operators import changes
 from oplab.operators.operator import USER_PREFIX, Operator
 
+
+class _BuiltIns:
+    """The built-in operators as attributes, for the families of `oplab.ops`, whose rules use each other's."""
+
+    def __getattr__(self, name: str) -> Operator:
+        raise AttributeError(f"no built-in operator is named {name!r}")
+
+    def __reduce__(self) -> str:
+        return "ops"  # By name, or a rule that is sent to another process would take the whole catalogue along.
+
+
+ops = _BuiltIns()
 _operators: dict[str, Operator] = {}
 
 
 def register(operator: Operator) -> None:
     """Adds an operator, in place of any earlier one with its key."""
     _operators[operator.key] = operator
+    if operator.built_in:
+        setattr(ops, operator.name, operator)
     changes.note()
 
 

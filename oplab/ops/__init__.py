@@ -1,6 +1,7 @@
 """The catalogue: one operator per idea, callable on NumPy arrays and on traced values.
 
 Each family names its public operators in its own `__all__`. The rest, such as backward kernels, serve gradient rules.
+A family never imports this package: its rules find other operators in `oplab.operators.registry.ops` when they run.
 """
 
 # ruff: noqa: F403

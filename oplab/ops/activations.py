@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from oplab_kernels.scalars import GELU_CUBIC, GELU_LINEAR, NORMAL_PEAK, SATURATED
 
-from oplab import ops
 from oplab.inputs import choice, floats, number
 from oplab.operators import Operator
+from oplab.operators.registry import ops
 from oplab.ops.elementwise import elementwise, operand, reals
 from oplab.ops.rules import FLOATS, Array, Gradients, Tensor
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from oplab_kernels import cpu
 
-from oplab import ops
 from oplab.errors import InputError
 from oplab.inputs import arrays, choice, floats, integers
 from oplab.operators import op
+from oplab.operators.registry import ops
 from oplab.ops.elementwise import elementwise, operand, unbroadcast
 from oplab.ops.rules import (
     DATA,

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from oplab_kernels import cpu
 
-from oplab import ops
 from oplab.errors import InputError
 from oplab.inputs import booleans, choice, floats, optional
 from oplab.operators import op
+from oplab.operators.registry import ops
 from oplab.ops.composing import widened
 from oplab.ops.elementwise import unbroadcast
 from oplab.ops.rules import (

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from oplab import ops  # noqa: F401  (for the examples)
 from oplab.errors import InputError
 from oplab.inputs import arrays, choice
 from oplab.operators import op
+from oplab.operators.registry import ops  # noqa: F401  (for the examples)
 from oplab.ops.rules import INTEGERS, Array, require_number, require_rank
 from oplab.types import TensorType
 

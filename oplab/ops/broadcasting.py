@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from oplab_kernels import cpu
 
-from oplab import ops
 from oplab.inputs import choice, floats
 from oplab.operators import op
+from oplab.operators.registry import ops
 from oplab.ops.rules import (
     FLOATS,
     Array,

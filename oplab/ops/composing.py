@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from oplab import ops
 from oplab.autodiff import vjp
 from oplab.nesting import map_leaves
+from oplab.operators.registry import ops
 from oplab.ops.rules import Gradients, Tensor
 from oplab.types import is_float
 

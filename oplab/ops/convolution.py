@@ -10,10 +10,10 @@ import numpy as np
 from oplab_kernels import cpu
 from oplab_kernels.windows import Window
 
-from oplab import ops
 from oplab.errors import InputError
 from oplab.inputs import choice, floats, optional
 from oplab.operators import op
+from oplab.operators.registry import ops
 from oplab.ops.rules import (
     FLOATS,
     Array,

@@ -10,9 +10,9 @@ import numpy as np
 from oplab_kernels import cpu, cuda
 
 from oplab import inputs as described
-from oplab import ops
 from oplab.errors import DTypeError
 from oplab.operators import Operator, op
+from oplab.operators.registry import ops
 from oplab.ops.rules import FLOATS, Array, Gradients, Tensor, broadcast, one_of, real, require_kind
 from oplab.types import TensorType, is_float, kind_of
 

@@ -8,12 +8,12 @@ import numpy as np
 from oplab_kernels import cpu
 
 from oplab import inputs as described
-from oplab import ops
 from oplab.autodiff import vjp
 from oplab.errors import InputError
 from oplab.inputs import choice, floats, optional
 from oplab.inputs.matching import require_indices, require_lengths
 from oplab.operators import SparseGradient, op
+from oplab.operators.registry import ops
 from oplab.ops.composing import as_dtype_of, widened
 from oplab.ops.rules import (
     FLOATS,

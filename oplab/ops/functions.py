@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from oplab import ops
 from oplab.operators import Operator
+from oplab.operators.registry import ops
 from oplab.ops.elementwise import elementwise, reals
 from oplab.ops.rules import Array, Tensor
 

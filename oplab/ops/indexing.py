@@ -8,9 +8,9 @@ import numpy as np
 from oplab_kernels import cpu
 
 from oplab import inputs as described
-from oplab import ops
 from oplab.inputs.matching import require_indices
 from oplab.operators import SparseGradient, op
+from oplab.operators.registry import ops
 from oplab.ops.joining import AFTER_LEAD
 from oplab.ops.rules import (
     INTEGERS,

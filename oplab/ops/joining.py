@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from oplab_kernels import cpu
 
-from oplab import ops
 from oplab.errors import InputError
 from oplab.inputs import choice, lists
 from oplab.operators import op
+from oplab.operators.registry import ops
 from oplab.ops.rules import (
     Array,
     Gradients,

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from oplab_kernels import cpu
 
-from oplab import ops
 from oplab.errors import InputError
 from oplab.inputs import arrays, floats, optional
 from oplab.operators import op
+from oplab.operators.registry import ops
 from oplab.ops.activations import relu_backward
 from oplab.ops.elementwise import unbroadcast
 from oplab.ops.rules import (

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from oplab import ops
 from oplab.inputs import arrays, booleans
 from oplab.operators import Operator
+from oplab.operators.registry import ops
 from oplab.ops.elementwise import elementwise, operand, reals
 from oplab.ops.rules import DATA, INTEGERS, Array
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from oplab_kernels import cpu
 
-from oplab import ops
 from oplab.errors import InputError
 from oplab.inputs import choice, floats, indices, optional
 from oplab.inputs.matching import require_indices
 from oplab.operators import op
+from oplab.operators.registry import ops
 from oplab.ops.composing import as_dtype_of, gradient_through, widened
 from oplab.ops.log_probabilities import log_softmax, log_softmax_backward
 from oplab.ops.reductions import unreduce

@@ -8,11 +8,11 @@ import numpy as np
 from oplab_kernels import cpu
 
 from oplab import inputs as described
-from oplab import ops
 from oplab.errors import InputError
 from oplab.inputs import arrays, choice, number, optional
 from oplab.inputs.matching import require_lengths
 from oplab.operators import op
+from oplab.operators.registry import ops
 from oplab.ops.rules import (
     NUMBERS,
     Array,

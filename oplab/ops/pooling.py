@@ -8,10 +8,10 @@ import numpy as np
 from oplab_kernels import cpu
 from oplab_kernels.windows import Window
 
-from oplab import ops  # noqa: F401  (for the examples)
 from oplab.errors import InputError
 from oplab.inputs import choice, floats
 from oplab.operators import op
+from oplab.operators.registry import ops  # noqa: F401  (for the examples)
 from oplab.ops.rules import FLOATS, Array, Gradients, Tensor, allocatable, flag, require_float, require_shape
 from oplab.ops.selection import add_along_axis
 from oplab.ops.windows import Sizes, covered, covered_positions, per_axis, positions, uncovered, windows_of

@@ -8,10 +8,10 @@ import numpy as np
 from oplab_kernels import cpu
 from oplab_kernels.scalars import random_bits
 
-from oplab import ops  # noqa: F401  (for the examples)
 from oplab.errors import DTypeError
 from oplab.inputs import booleans, choice, integers, optional
 from oplab.operators import op
+from oplab.operators.registry import ops  # noqa: F401  (for the examples)
 from oplab.ops.elementwise import reals
 from oplab.ops.rules import Array, Gradients, Tensor, flag, real, require_float, require_kind, require_shape
 from oplab.types import TensorType, kind_of

@@ -9,11 +9,11 @@ import numpy as np
 from oplab_kernels import cpu
 
 from oplab import inputs as described
-from oplab import ops
 from oplab.errors import InputError
 from oplab.inputs import choice, floats, integers
 from oplab.inputs.matching import require_indices, require_lengths
 from oplab.operators import Operator, op
+from oplab.operators.registry import ops
 from oplab.ops.rules import (
     FLOATS,
     INTEGERS,

@@ -8,11 +8,11 @@ import numpy as np
 from oplab_kernels import cpu
 
 from oplab import inputs as described
-from oplab import ops  # noqa: F401  (for the examples)
 from oplab.errors import InputError
 from oplab.inputs import arrays, choice, floats, number
 from oplab.inputs.matching import require_indices
 from oplab.operators import op
+from oplab.operators.registry import ops  # noqa: F401  (for the examples)
 from oplab.ops.rules import (
     FLOATS,
     INTEGERS,

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from oplab_kernels import cpu
 
-from oplab import ops  # noqa: F401  (for the examples)
 from oplab.errors import InputError
 from oplab.inputs import arrays, choice, number
 from oplab.operators import op
+from oplab.operators.registry import ops  # noqa: F401  (for the examples)
 from oplab.ops.rules import (
     DATA,
     Array,

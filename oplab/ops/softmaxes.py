@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from oplab_kernels import cpu
 
-from oplab import ops
 from oplab.inputs import axis, floats
 from oplab.operators import op
+from oplab.operators.registry import ops
 from oplab.ops.rules import FLOATS, Array, Gradients, Tensor, axis_of, require_float, require_same_dtype, require_shape
 from oplab.types import TensorType
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from oplab_kernels import cpu
 
-from oplab import ops
 from oplab.inputs import choice, floats, lists
 from oplab.operators import Operator, op
+from oplab.operators.registry import ops
 from oplab.ops.joining import joined_shape, require_joinable
 from oplab.ops.rules import FLOATS, Array, Gradients, Tensor, one_of, require_data, require_shape
 from oplab.ops.shapes import data

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from oplab_kernels import cpu
 
-from oplab import ops
 from oplab.errors import InputError
 from oplab.inputs import choice, floats
 from oplab.operators import op, registry
+from oplab.operators.registry import ops
 from oplab.ops.composing import as_dtype_of, widened
 from oplab.ops.elementwise import unbroadcast
 from oplab.ops.rules import (

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from oplab_kernels import cpu
 
-from oplab import ops  # noqa: F401  (for the examples)
 from oplab.errors import InputError
 from oplab.inputs import axis, choice, floats
 from oplab.operators import op
+from oplab.operators.registry import ops  # noqa: F401  (for the examples)
 from oplab.ops.composing import gradient_through
 from oplab.ops.rules import FLOATS, Array, Tensor, axis_of, real, require_float, require_same_dtype, require_shape
 from oplab.types import TensorType
