@@ -113,7 +113,8 @@ def graph_view(
 
 
 _BUNDLES = (
-    (Report | Counterexample, "oplab.views.reports", "report_bundle"),
+    (Report, "oplab.views.reports", "report_bundle"),
+    (Counterexample, "oplab.views.explorer", "counterexample_bundle"),
     (Operator, "oplab.views.builder", "operator_bundle"),
     (Graph, "oplab.views.graph", "graph_bundle"),
     (Workspace, "oplab.views.graph", "workspace_bundle"),
@@ -124,6 +125,8 @@ _BUNDLES = (
 def mimebundle(shown: Any, **options: Any) -> dict[str, Any]:
     """The forms in which a notebook can show an object. IPython applies `include` and `exclude` itself."""
     text = {"text/plain": repr(shown)}
+    if isinstance(shown, Report) and shown.counterexample is not None:
+        shown = shown.counterexample
     if all(map(importlib.util.find_spec, ("ipywidgets", "anywidget"))):
         for kind, module, function in _BUNDLES:
             if isinstance(shown, kind):

@@ -10,9 +10,7 @@ from typing import Any
 
 import ipywidgets as widgets
 
-import oplab
-from oplab import views
-from oplab.checker import Counterexample, Report
+from oplab.checker import Counterexample, Report, load
 from oplab.checker.failure import format_index
 from oplab.errors import DefinitionError, InputError
 from oplab.views import variables
@@ -35,7 +33,7 @@ class Explorer(Panel):
         self, found: Report | Counterexample | str | os.PathLike[str], target: Any = None, **keywords: Any
     ) -> None:
         path = os.fspath(found) if isinstance(found, str | os.PathLike) else None
-        counterexample = counterexample_of(oplab.load(path) if path else found)
+        counterexample = counterexample_of(load(path) if path else found)
         super().__init__()
         self.counterexample = counterexample
         self.report: Report | None = None
@@ -259,10 +257,16 @@ class Explorer(Panel):
         self.show_line(source)
 
     def _show_node(self) -> None:
+        from oplab.views.graph import GraphView
+
         found = self.counterexample
         assert found.graph is not None
-        self._open(None, views.graph_view(found.graph, found.cause, node=found.node))
+        self._open(None, GraphView(found.graph, found.cause, node=found.node))
         self.show_line(f"oplab.views.graph_view({self._name}.graph, {self._name}.cause, node={found.node!r})")
+
+
+def counterexample_bundle(found: Counterexample) -> dict[str, Any]:
+    return Explorer(found)._repr_mimebundle_()
 
 
 def _box(label: str, value: str = "", placeholder: str = "") -> widgets.Combobox:

@@ -81,11 +81,6 @@ def report_html(report: Report) -> Html:
     return tag("div.report.boxed", headline(report.verdict, report.name, f": {report.summary}"), facts(rows))
 
 
-def report_bundle(shown: Report | Counterexample) -> dict[str, Any]:
-    if isinstance(shown, Report):
-        if shown.counterexample is None:
-            return {"text/html": str(standalone(report_html(shown)))}
-        shown = shown.counterexample
-    from oplab.views.explorer import Explorer
-
-    return Explorer(shown)._repr_mimebundle_()
+def report_bundle(report: Report) -> dict[str, Any]:
+    """Of a check that passed or was inconclusive."""
+    return {"text/html": str(standalone(report_html(report)))}
