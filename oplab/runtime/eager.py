@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from oplab.errors import DefinitionError
-from oplab.nesting import leaves, map_leaves
+from oplab.nesting import map_leaves
 from oplab.operators import Operator
 from oplab.operators.operands import as_operands
 from oplab.runtime import devices
@@ -68,12 +68,12 @@ def run_anywhere(
     return outputs
 
 
-def detached(result: Any, inputs: Any) -> Any:
-    """`result`, copied if it is a view of an input, as a kernel that returns its result may well make it."""
+def detached(result: Any, inputs: Sequence[Any]) -> Any:
+    """`result`, copied if it is a view of one of these arrays, as a kernel that returns its result may make it."""
     if type(result) is devices.DeviceArray:
-        return result.copy() if any(devices.overlap(result, operand) for operand in leaves(inputs)) else result
+        return result.copy() if any(devices.overlap(result, operand) for operand in inputs) else result
     is_view = result.base is not None
-    for operand in leaves(inputs):
+    for operand in inputs:
         if result is operand or (is_view and type(operand) is np.ndarray and np.may_share_memory(result, operand)):
             return result.copy()
     return result

@@ -21,6 +21,7 @@ from oplab.runtime.plan import OutputAllocator, Plan, fresh
 from oplab.types import TensorType, dtype_beside, shapes_agree
 
 _PLANS_KEPT = 8
+_BARE = (np.ndarray, bool, int, float)
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,9 @@ def call(graph: Graph, arguments: Sequence[Any], by_name: Mapping[str, Any], dev
 def bind(graph: Graph, arguments: Sequence[Any], by_name: Mapping[str, Any]) -> list[Any]:
     """One operand for each input. A Python number takes its input's dtype where it can without loss of kind."""
     inputs = graph.inputs
-    given = leaves([x if type(x) in (np.ndarray, bool, int, float) else tracing.as_argument(x) for x in arguments])
+    given: list[Any] = []
+    for argument in arguments:
+        given += [argument] if type(argument) in _BARE else leaves(tracing.as_argument(argument))
     rest = [value.name for value in inputs[len(given) :]]
     if len(given) > len(inputs) or by_name.keys() != set(rest):
         also = f" and {', '.join(by_name)} by name" if by_name else ""

@@ -165,7 +165,7 @@ class Plan:
     def _gatherer(self, arguments: tuple[Any, ...]) -> Callable[[list[Any]], Sequence[Any]]:
         nested = map_leaves(self._slot.__getitem__, arguments)
         if not nested or not all(isinstance(slot, int) for slot in nested):
-            return lambda slots: map_leaves(slots.__getitem__, nested)
+            return lambda slots: [map_leaves(slots.__getitem__, entry) for entry in nested]
         return itemgetter(*nested) if len(nested) > 1 else itemgetter(slice(nested[0], nested[0] + 1))
 
     def _launch(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Action:
@@ -177,18 +177,18 @@ class Plan:
     def _collect(self, node: Node, function: Callable[..., Any], inputs: tuple[Any, ...]) -> Action:
         """Runs a node whose outputs come back from the call. Later kernels trust their types, so those are checked."""
         slots, gather = self._slots, self._gatherer(inputs)
+        gather_flat = self._gatherer(tuple(leaves(inputs)))
         targets = [(self._slot[value], self._types.get(value)) for value in node.output_values]
 
         def action() -> None:
-            operands = gather(slots)
-            results = leaves(function(*operands))
+            results = leaves(function(*gather(slots)))
             if len(results) != len(targets):
                 require_output_count(node, len(results))
             for (slot, type_), result in zip(targets, results, strict=False):
                 array = devices.as_array(result)
                 if type_ and (array.dtype != type_.dtype or array.shape != type_.shape):
                     require_type(node, array, type_)
-                slots[slot] = eager.detached(array, operands)
+                slots[slot] = eager.detached(array, gather_flat(slots))
 
         return action
 

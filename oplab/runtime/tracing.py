@@ -25,7 +25,12 @@ _levels = itertools.count()
 def call(operator: Operator, inputs: tuple[Any, ...], attrs: dict[str, Any], device: str | None) -> Any:
     """The dispatcher: a call goes to the innermost recorder among its operands, or else runs at once."""
     operands = as_operands(operator, inputs)
-    symbols = [operand for operand in leaves(operands) if type(operand) is not np.ndarray]
+    symbols = [  # Without `leaves`, which would add a tenth to the time of a small call.
+        operand
+        for entry in operands
+        for operand in (entry if type(entry) is list else (entry,))
+        if type(operand) is not np.ndarray and operand is not None
+    ]
     if not symbols:
         require_plain_attributes(operator, attrs)
         return eager.run(operator, operands, attrs, device)

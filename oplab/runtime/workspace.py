@@ -199,7 +199,8 @@ class Workspace(Displayed):
             raise DefinitionError(f"{target!r} is neither an operator nor a graph; use @oplab.op or oplab.trace")
         if not names:
             raise InputError(f"{operator.name}: name the blobs to write, as in run({operator.key!r}, {inputs}, 'y')")
-        arrays, attrs = operator.bind(map_leaves(self._find, nest(operator, inputs)), attrs)
+        arrays, attrs = operator.bind(tuple([map_leaves(self._find, each) for each in nest(operator, inputs)]), attrs)
+        blobs = leaves(arrays)
         remaining = iter(names)
 
         def allocate(operator: Operator, type_: TensorType, device: str) -> Any:
@@ -207,7 +208,7 @@ class Workspace(Displayed):
                 return eager.allocate(operator, type_)
             return self._spare(next(remaining, None), type_, device)
 
-        run = eager.run_anywhere if DeviceArray in map(type, leaves(arrays)) else eager.run
+        run = eager.run_anywhere if DeviceArray in map(type, blobs) else eager.run
 
         try:
             results = leaves(run(operator, as_operands(operator, arrays), attrs, device, allocate))
@@ -216,7 +217,7 @@ class Workspace(Displayed):
             raise
         if len(names) > len(results):
             raise InputError(f"{operator.name} gives {len(results)} output(s), which cannot be named {names}")
-        return [eager.detached(result, arrays) for result in results]
+        return [eager.detached(result, blobs) for result in results]
 
     def _spare(self, name: str | None, type_: TensorType, device: str) -> Any:
         """An array to write a blob's next value into. Each name has up to two, which take turns at being the blob."""
