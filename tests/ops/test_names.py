@@ -14,7 +14,8 @@ SOURCES = sorted(Path(oplab.ops.__file__).parent.glob("*.py"))
 
 @pytest.mark.parametrize("path", SOURCES, ids=lambda path: path.stem)
 def test_every_operator_that_a_family_names_is_the_public_one(path):
-    for name in re.findall(r"(?<![\w.])ops\.(\w+)", path.read_text(encoding="utf-8")):
+    """A name that ends in a `{field}` is in the template of an example, which runs as a doctest."""
+    for name in re.findall(r"(?<![\w.])ops\.(\w+)\b(?!\{)", path.read_text(encoding="utf-8")):
         assert getattr(registry.ops, name) is getattr(oplab.ops, name)
 
 
