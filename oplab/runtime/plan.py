@@ -165,7 +165,7 @@ class Plan:
     def _gatherer(self, arguments: tuple[Any, ...]) -> Callable[[list[Any]], Sequence[Any]]:
         nested = map_leaves(self._slot.__getitem__, arguments)
         if not nested or not all(isinstance(slot, int) for slot in nested):
-            return lambda slots: [map_leaves(slots.__getitem__, entry) for entry in nested]
+            return _reader(nested)
         return itemgetter(*nested) if len(nested) > 1 else itemgetter(slice(nested[0], nested[0] + 1))
 
     def _launch(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Action:
@@ -191,6 +191,14 @@ class Plan:
                 slots[slot] = eager.detached(array, gather_flat(slots))
 
         return action
+
+
+def _reader(nested: Any) -> Callable[[list[Any]], Any]:
+    """Reads the slots whose numbers are `nested`. Made once for a plan, as `map_leaves` in every run is slower."""
+    if not isinstance(nested, list | tuple):
+        return (lambda slots: None) if nested is None else itemgetter(nested)
+    kind, readers = type(nested), list(map(_reader, nested))
+    return lambda slots: kind([read(slots) for read in readers])
 
 
 def require_type(node: Node, array: np.ndarray, expected: TensorType) -> None:
