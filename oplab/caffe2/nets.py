@@ -13,8 +13,8 @@ from oplab.caffe2.backward import REGISTERED, BackwardPass, gradient_of
 from oplab.caffe2.errors import unsupported
 from oplab.caffe2.messages import data_type_of, make_argument, make_operator
 from oplab.caffe2.proto.caffe2_pb2 import Argument, DeviceOption, NetDef, OperatorDef
-from oplab.caffe2.python.scope import CurrentDeviceScope, CurrentNameScope
 from oplab.caffe2.rows import Gradient, GradientMaker, GradientSlice
+from oplab.caffe2.scopes import CurrentDeviceScope, CurrentNameScope
 from oplab.caffe2.workspaces import as_tensor, name_of
 
 

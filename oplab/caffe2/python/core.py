@@ -9,9 +9,9 @@ from oplab.caffe2 import devices, table
 from oplab.caffe2.errors import missing_names
 from oplab.caffe2.nets import BlobReference, CreateOperator, GradientRegistry, Net, ScopedBlobReference, ScopedName
 from oplab.caffe2.proto import caffe2_pb2
-from oplab.caffe2.python.scope import DeviceScope, NameScope
 from oplab.caffe2.python.workspace import GlobalInit
 from oplab.caffe2.rows import GradientSlice
+from oplab.caffe2.scopes import DeviceScope, NameScope
 
 __all__ = ["BlobReference", "CreateOperator", "DataType", "DeviceOption", "DeviceScope", "GlobalInit"]
 __all__ += ["GradientRegistry", "GradientSlice", "InferOpBlobDevices", "InferOpBlobDevicesAsDict", "IsGPUDeviceType"]

@@ -15,7 +15,7 @@ from oplab.caffe2.errors import Caffe2Error, missing_names
 from oplab.caffe2.messages import data_type_of, dtype_of
 from oplab.caffe2.proto import caffe2_pb2
 from oplab.caffe2.proto.caffe2_pb2 import DeviceOption, NetDef
-from oplab.caffe2.python.scope import CurrentDeviceScope
+from oplab.caffe2.scopes import CurrentDeviceScope
 from oplab.caffe2.workspaces import CreatedNet, Workspace, name_of, serialized
 from oplab.types import TensorType
 
