@@ -1,7 +1,10 @@
-"""What each way in loads. Every test gets an interpreter of its own."""
+"""What each way in loads, in an interpreter of its own; and that imports make no circle."""
 
+import graphlib
 import subprocess
 import sys
+
+import pytest
 
 NOTEBOOK_SIDE = {
     *("IPython", "ipykernel", "jupyter_client", "jupyter_core", "jupyter_server", "jupyterlab", "nbformat"),
@@ -43,3 +46,13 @@ def test_a_headless_check_loads_nothing_of_the_notebook_side(tmp_path):
 def test_a_headless_check_works_where_those_are_absent(tmp_path):
     absent = f"import sys; sys.modules.update(dict.fromkeys({NOTEBOOK_SIDE | EXTRAS}))"
     assert "oplab" in packages_loaded_by(absent + HEADLESS, tmp_path)
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """Late imports and those for annotations count. So does a package's `__init__`, which import-linter passes over."""
+    graph = pytest.importorskip("grimp").build_graph("oplab", "oplab_kernels", "pytest_oplab", cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+
+    imports = {module: imported for module, imported in imports.items() if not module.startswith("oplab.checker")}
+
+    graphlib.TopologicalSorter(imports).prepare()
