@@ -3,13 +3,16 @@
 import importlib
 from types import ModuleType
 
+from oplab import debugging as _debugging
 from oplab import display as _display
 from oplab import ops, rewrite
 from oplab.autodiff import grad, gradient_graph, vjp
-from oplab.checker import Counterexample, Example, Report, campaign, check, load, verify, with_strides
-from oplab.checker.golden import verify_golden
-from oplab.checker.sampling import sample
+from oplab.campaigns import campaign
+from oplab.checker import Counterexample, Example, Report, check, verify, with_strides
+from oplab.checker.model import report as _report
+from oplab.checker.report import text as _text
 from oplab.errors import DefinitionError, DeviceError, DTypeError, FormatError, InputError, OplabError
+from oplab.goldens import verify_golden
 from oplab.graph import Graph
 from oplab.graph import graph as _graph
 from oplab.inputs import (
@@ -26,6 +29,7 @@ from oplab.inputs import (
     optional,
     strings,
 )
+from oplab.loading import load
 from oplab.operators import Operator, SparseGradient, op
 from oplab.operators import dispatch as _dispatch
 from oplab.runtime import DeviceArray, Workspace, to_device, trace
@@ -33,6 +37,7 @@ from oplab.runtime import devices as _devices
 from oplab.runtime import execution as _execution
 from oplab.runtime import tracing as _tracing
 from oplab.runtime import workspace as _workspace
+from oplab.sampling import sample
 from oplab.timing import Benchmark, benchmark
 from oplab.types import TensorType
 
@@ -91,6 +96,10 @@ _graph.step_graph.fill(_execution.steps)
 _graph.save_graph.fill("oplab.formats.graphs:save_graph")
 _workspace.save_blobs.fill("oplab.formats.workspaces:save_blobs")
 _workspace.load_blobs.fill("oplab.formats.workspaces:load_blobs")
+_report.check.fill(check)
+_report.debug.fill(_debugging.debug)
+_report.describe.fill(_text.describe)
+_report.save.fill("oplab.checker.report.saving:save")
 _display.mimebundle.fill("oplab.views:mimebundle")
 _display.figure.fill("oplab.views:figure")
 

@@ -49,7 +49,7 @@ def pytest_configure(config: pytest.Config) -> None:
 def _profile(config: pytest.Config) -> str | None:
     name = config.getoption("oplab_profile")
     if name is not None:
-        from oplab.checker.settings import PROFILES
+        from oplab.checker.model.settings import PROFILES
 
         if name not in PROFILES:
             raise pytest.UsageError(f"--oplab-profile: there is no profile {name!r}; use one of {', '.join(PROFILES)}")

@@ -52,7 +52,7 @@ class Recorder:
         self.stack.enter_context(once_imported("oplab", self._take_part))
 
     def _take_part(self) -> None:
-        from oplab.checker import settings
+        from oplab.checker.model import settings
 
         hooks = {"saved": self._saved, "verified": self._verified}
         self.stack.enter_context(settings.using(profile=self.profile, seed=self.seed, **hooks))

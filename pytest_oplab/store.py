@@ -50,7 +50,7 @@ class Store:
 
 
 def read(path: Path) -> Counterexample:
-    from oplab.checker.present import saving
+    from oplab.checker.report import saving
 
     return saving.load(path)
 

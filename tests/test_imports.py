@@ -52,7 +52,4 @@ def test_no_modules_import_each_other_in_a_circle():
     """Late imports and those for annotations count. So does a package's `__init__`, which import-linter passes over."""
     graph = pytest.importorskip("grimp").build_graph("oplab", "oplab_kernels", "pytest_oplab", cache_dir=None)
     imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
-
-    imports = {module: imported for module, imported in imports.items() if not module.startswith("oplab.checker")}
-
     graphlib.TopologicalSorter(imports).prepare()

@@ -9,7 +9,7 @@ import importlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from oplab.checker.request import Adapter
+from oplab.checker.backends.adapter import Adapter
 from oplab.operators import Operator
 
 __all__ = ["from_jax", "from_torch", "to_torch"]
@@ -27,7 +27,7 @@ def from_torch(
         no_grad: The arguments or parameters, by name or position, that have no gradient on purpose.
     """
     _require("torch")
-    from oplab.adapters.torch_functions import torch_adapter
+    from oplab.checker.backends.pytorch.adapters import torch_adapter
 
     return torch_adapter(function, device, no_grad)
 
@@ -40,9 +40,9 @@ def from_jax(function: Callable[..., Any], *, no_grad: int | str | Sequence[int 
         no_grad: The arguments, by name or position, that have no gradient on purpose.
     """
     _require("jax")
-    from oplab.adapters.jax_functions import JaxFunction
+    from oplab.checker.backends.jax import Jax, JaxFunction
 
-    return JaxFunction(function, no_grad)
+    return JaxFunction("from_jax", Jax(), function, no_grad)
 
 
 def to_torch(operator: Operator) -> Any:

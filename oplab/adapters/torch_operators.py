@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
-from oplab.adapters.torch_tensors import NUMPY_DTYPES, TORCH_DTYPES, to_array, to_tensor
 from oplab.autodiff.sweep import Sweep
-from oplab.checker.generate.hunt import Hunt
-from oplab.checker.generate.sources import Unsatisfiable
-from oplab.checker.request import Request
-from oplab.checker.targets import jobs_for
+from oplab.checker.backends.pytorch.tensors import NUMPY_DTYPES, TORCH_DTYPES, to_array, to_tensor
+from oplab.checker.generate.recipe import Unsatisfiable
+from oplab.checker.generate.sources import Source
+from oplab.checker.resolve.cases import cases_for
+from oplab.checker.resolve.request import Request
 from oplab.errors import DefinitionError, DTypeError, InputError
 from oplab.nesting import leaves, map_leaves, with_leaves
 from oplab.operators import Operator
@@ -24,7 +24,7 @@ from oplab.operators.operator import REQUIRED
 from oplab.runtime import trace
 from oplab.types import TensorType, is_float
 
-_DRAWS = 200
+_EXAMPLES = 50
 
 
 def custom_operator(operator: Operator) -> torch.library.CustomOpDef:
@@ -187,13 +187,12 @@ def _schema_returns(outputs: Any) -> str:
 
 def _sample_outputs(operator: Operator) -> Any:
     """A schema must say how many outputs there are, and a shape rule tells that only of a call: so draw one."""
-    source = jobs_for(Request(operator, attrs={}))[0].source
-    with Hunt(source.strategy, 0, _DRAWS) as hunt:
-        for drawn in hunt:
+    with Source(cases_for(Request(operator))[0], 0).drawing(_EXAMPLES) as proposals:
+        for proposal in proposals:
             with contextlib.suppress(Unsatisfiable, InputError):
-                example = source.propose(drawn).build()
+                example = proposal.example()
                 return operator.infer(example.inputs, example.attrs)
     raise DefinitionError(
-        f"to_torch: the shape rule of {operator.name} refused {_DRAWS} calls drawn from its descriptions, so its "
+        f"to_torch: the shape rule of {operator.name} refused all the calls drawn from its descriptions, so its "
         "outputs are unknown; describe inputs and attributes that it accepts"
     )

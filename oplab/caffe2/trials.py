@@ -18,9 +18,12 @@ from oplab.caffe2.rows import Gradient, GradientSlice
 from oplab.caffe2.wiring import Made, gradient_name
 from oplab.caffe2.workspaces import Workspace, as_tensor
 from oplab.checker import Example, Report
-from oplab.checker.concrete import difference, judge_example, raise_for, report_of
-from oplab.checker.failure import Failure
-from oplab.checker.request import Request
+from oplab.checker.api import judge_here
+from oplab.checker.judge.comparison import difference
+from oplab.checker.model.failure import Failure
+from oplab.checker.model.precision import Tolerance
+from oplab.checker.report.verdict import raise_for, report_of
+from oplab.checker.resolve.request import Request
 from oplab.types import TensorType, is_float
 
 
@@ -118,7 +121,7 @@ class Trial:
         if not (got.ndim and expected.ndim):
             got, expected = np.broadcast_arrays(got, expected)
         upstream = details.pop("upstream", None)
-        fault = difference(label, got, expected, rtol, atol, source, **details)
+        fault = difference(label, got, expected, Tolerance(rtol, atol), source, **details)
         part = "backward" if upstream else "forward"
         return None if fault is None else self.report(fault.on(self.example(upstream), part))
 
@@ -173,7 +176,7 @@ class GradientTrial:
         # As its own reference, the operator runs in float64, which takes the noise out of the differences.
         example = self.trial.example(self.upstream())
         request = Request(self.forward, example, self.forward, backward, rtol=threshold, atol=threshold)
-        failure, is_judged = judge_example(request)
+        failure, is_judged = judge_here(request)
         if not (failure or is_judged):
             self._warn("the gradient could not be judged on these inputs")
         return None if failure is None else self.trial.report(failure)

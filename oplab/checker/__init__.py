@@ -1,10 +1,8 @@
-"""The checker: generate, run guarded, judge, shrink, explain, report. `docs/verdicts.md` describes the method."""
+"""The checker. `docs/development.md` follows an example through its rooms, and `docs/verdicts.md` gives the method."""
 
-from oplab.checker.api import check, load, verify
-from oplab.checker.arrangement import with_strides
-from oplab.checker.campaigns import campaign
-from oplab.checker.counterexample import Counterexample
-from oplab.checker.example import Example
-from oplab.checker.report import Report
+from oplab.checker.api import check, verify
+from oplab.checker.model.example import Example
+from oplab.checker.model.layouts import with_strides
+from oplab.checker.model.report import Counterexample, Report
 
-__all__ = ["Counterexample", "Example", "Report", "campaign", "check", "load", "verify", "with_strides"]
+__all__ = ["Counterexample", "Example", "Report", "check", "verify", "with_strides"]

@@ -1,17 +1,27 @@
-"""`check`, `verify` and `load`."""
+"""`check` and `verify`: a call goes down the rooms, and a report comes back."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 from typing import Any
 
-from oplab.checker import settings
-from oplab.checker.present import replay
-from oplab.checker.report import Report
-from oplab.checker.request import Request
-from oplab.checker.running import run
+from oplab.checker import nodes
+from oplab.checker.engine.coverage import Coverage
+from oplab.checker.engine.local import LocalHost
+from oplab.checker.engine.reduction import Findings
+from oplab.checker.engine.remote import on_a_host
+from oplab.checker.engine.search import Search
+from oplab.checker.execute.watch import quietly
+from oplab.checker.model import settings
+from oplab.checker.model.case import Case
+from oplab.checker.model.failure import Failure
+from oplab.checker.model.report import Report
+from oplab.checker.report import replay, verdict
+from oplab.checker.resolve.cases import cases_for
+from oplab.checker.resolve.request import Request
+from oplab.graph import Graph
 from oplab.operators import Operator
 
 
@@ -39,8 +49,8 @@ def check(
     seed: int | None = None,
     examples: int | None = None,
     seconds: float | None = None,
-    isolate: bool = False,
-    timeout: float = Request.timeout,
+    isolate: bool | None = None,
+    timeout: float | None = None,
     executor: Executor | None = None,
 ) -> Report:
     """Is `target` right and, if not, what is the smallest input that shows it, and why?
@@ -63,9 +73,11 @@ def check(
         seed: The same seed gives the same report, for the same code and versions.
         examples: How many to try. By default, as many as the profile says.
         seconds: A time budget.
-        isolate: Run the kernel in a worker process, so that a crash or a hang is a failure like any other.
-        timeout: With `isolate`, the seconds after which one call is a hang.
-        executor: A `concurrent.futures.Executor` to run the examples on. Shrinking happens here.
+        isolate: By default the kernel runs in a worker process, where a crash or a hang is a failure like any other,
+            or here if it cannot be sent there. `True` insists on a worker, and `False` runs it here.
+        timeout: The seconds after which one call is a hang, imports and compiling aside. By default at least 30, and
+            more for a kernel that has been slow or an input that is large.
+        executor: A `concurrent.futures.Executor` to run the examples on.
 
     >>> import numpy as np, oplab
     >>> def softplus(x):
@@ -74,8 +86,7 @@ def check(
     >>> report.counterexample.inputs
     (array([89.], dtype=float32),)
     """
-    arguments: dict[str, Any] = locals() | {"attrs": dict(attrs or {})}
-    return run(Request(**arguments, variables=replay.caller_variables()))
+    return run(Request(**locals(), variables=replay.caller_variables()))
 
 
 def verify(target: Any, inputs: Any = None, **keywords: Any) -> Report:
@@ -94,11 +105,46 @@ def verify(target: Any, inputs: Any = None, **keywords: Any) -> Report:
     return report
 
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """Opens a saved counterexample, graph or workspace. No code in a file is ever run."""
-    from oplab import formats
-    from oplab.checker.present import saving
-    from oplab.formats import files
+def run(request: Request, finds_node: bool = True) -> Report:
+    """Reports the first kernel that does not pass, or else all of them together."""
+    seed, reports = request.chosen_seed(), []
+    with quietly():
+        for case in cases_for(request):
+            reports.append(_run_case(case, request, seed, finds_node))
+            if not reports[-1].passed:
+                return reports[-1]
+    if len(reports) == 1:
+        return reports[0]
+    summary = "; ".join(f"{report.name}: {report.summary}" for report in reports)
+    notes, skipped = (
+        list(dict.fromkeys(line for each in reports for line in getattr(each, name))) for name in ("notes", "skipped")
+    )
+    examples = sum(each.examples for each in reports)
+    return replace(
+        reports[0], name=request.target.name, summary=summary, examples=examples, notes=notes, skipped=skipped
+    )
 
-    kind = files.read(path).kind if files.has_envelope(path) else "graph"
-    return {"graph": formats.load_graph, "workspace": formats.load_workspace}.get(kind, saving.load)(path)
+
+def _run_case(case: Case, request: Request, seed: int, finds_node: bool) -> Report:
+    effort, recall = request.effort(case, seed), settings.current().saved
+    saved = [found.example for found in recall(case.name)] if recall and not case.is_replay else []
+    findings = on_a_host(case, effort, lambda host: Search(host, effort).run(saved))
+    return report_on(case, request, findings, seed, finds_node)
+
+
+def report_on(case: Case, request: Request, findings: Findings, seed: int, finds_node: bool = True) -> Report:
+    report = verdict.report_on(case, findings, seed)
+    if found := report.counterexample:
+        replay.attach(found, case, request.target, request.keywords(), request.variables)
+        if finds_node and isinstance(request.target, Graph) and not findings.interrupted:
+            nodes.find_node_at_fault(found, request, lambda alone: run(alone, finds_node=False))
+    return report
+
+
+def judge_here(request: Request) -> tuple[Failure | None, bool]:
+    """One `Example`, in this process and with no resolution measured: the failure, and if a gradient was judged."""
+    (case,), coverage = cases_for(request), Coverage()
+    for evidence in coverage.evidence.values():
+        evidence.matters = False
+    outcome = LocalHost(case).call(lambda host: host.evaluator.run(request.inputs, coverage=coverage))
+    return outcome if isinstance(outcome, Failure) else None, coverage.evidence["backward"].judged > 0

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import sys
 from collections.abc import Iterator
 from concurrent.futures import Executor
 
 import oplab
-from oplab.checker import Report, running, settings
-from oplab.checker.request import Request
+from oplab.checker import Report, api
+from oplab.checker.model import settings
+from oplab.checker.resolve.request import Request
 from oplab.cli import output, targets
 from oplab.cli.targets import Target
 from oplab.errors import DefinitionError, OplabError
@@ -56,13 +56,13 @@ def run(options: argparse.Namespace) -> int:
 def _one_by_one(found: list[Target]) -> Iterator[Report | OplabError]:
     for target in found:
         try:
-            yield running.run(Request(**target))
+            yield api.run(Request(**target))
         except OplabError as error:
             yield error
 
 
 def _campaign(found: list[Target], options: argparse.Namespace) -> Iterator[Report]:
-    with _executor(options.scheduler, found) as executor:
+    with _executor(options.scheduler) as executor:
         reports = oplab.campaign(
             found,
             executor=executor,
@@ -76,7 +76,7 @@ def _campaign(found: list[Target], options: argparse.Namespace) -> Iterator[Repo
 
 
 @contextlib.contextmanager
-def _executor(scheduler: str | None, found: list[Target]) -> Iterator[Executor | None]:
+def _executor(scheduler: str | None) -> Iterator[Executor | None]:
     if scheduler is None:
         yield None
         return
@@ -84,12 +84,6 @@ def _executor(scheduler: str | None, found: list[Target]) -> Iterator[Executor |
         import distributed
     except ModuleNotFoundError:
         raise DefinitionError("--scheduler needs Dask; install it with: pip install 'dask[distributed]'") from None
-    import cloudpickle
-
-    # The cluster's machines have oplab, but need not have the user's file.
-    for name in {target["variables"]["__name__"] for target in found}:
-        if name.partition(".")[0] != "oplab":
-            cloudpickle.register_pickle_by_value(sys.modules[name])
     try:
         client = distributed.Client(scheduler)
     except ValueError as error:

@@ -6,9 +6,9 @@ import argparse
 from collections.abc import Iterator
 from pathlib import Path
 
-from oplab.checker import Counterexample, Report, running
-from oplab.checker.functions import name_of
-from oplab.checker.request import Request
+from oplab.checker import Counterexample, Report, api
+from oplab.checker.model.parameters import name_of
+from oplab.checker.resolve.request import Request
 from oplab.cli import output, targets
 from oplab.cli.targets import Target
 from oplab.errors import DefinitionError, FormatError, OplabError
@@ -47,7 +47,7 @@ def _files(given: Path) -> list[Path]:
 
 
 def _replays(paths: list[Path], found: list[Target], is_named: bool) -> Iterator[Report | OplabError]:
-    from oplab.checker.present import saving
+    from oplab.checker.report import saving
 
     for path in paths:
         try:
@@ -57,7 +57,7 @@ def _replays(paths: list[Path], found: list[Target], is_named: bool) -> Iterator
             continue
         try:
             for target in found if is_named else _origins(saved, found):
-                report = running.run(_request(saved, target))
+                report = api.run(_request(saved, target))
                 report.notes.append(f"replayed from {path}")
                 yield report
         except OplabError as error:
@@ -74,6 +74,4 @@ def _origins(saved: Counterexample, found: list[Target]) -> list[Target]:
 
 def _request(saved: Counterexample, target: Target) -> Request:
     keywords = Request(**target).keywords()
-    if saved.failure.kind in ("crash", "hang"):
-        keywords["isolate"] = True
-    return Request(target["target"], saved, attrs={}, variables=target["variables"], **keywords)
+    return Request(target["target"], saved, variables=target["variables"], **keywords)

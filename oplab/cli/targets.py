@@ -32,8 +32,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--backward", metavar="CODE", help="its gradient: backward(grad, output, inputs)")
     group.add_argument("--out", metavar="DIMS", help="the dims of the output that it writes into, such as 'n d'")
     group = parser.add_argument_group("crashes and hangs")
-    group.add_argument("--isolate", action="store_true", help="run kernels in another process, to survive them")
-    group.add_argument("--timeout", metavar="S", type=float, help="when isolated, a call this long is a hang")
+    group.add_argument(
+        "--isolate", action=argparse.BooleanOptionalAction, help="insist on a worker process, or use none"
+    )
+    group.add_argument("--timeout", metavar="S", type=float, help="a call this long is a hang; default: 30 or more")
 
 
 def find(text: str, options: argparse.Namespace) -> list[Target]:
@@ -46,7 +48,7 @@ def find(text: str, options: argparse.Namespace) -> list[Target]:
         "reference": options.reference and _code(options.reference, module),
         "backward": options.backward and _code(options.backward, module),
         "out": options.out,
-        "isolate": options.isolate or None,
+        "isolate": options.isolate,
         "timeout": options.timeout,
     }
     given = {flag: value for flag, value in flags.items() if value is not None}
@@ -62,7 +64,7 @@ def _arguments(value: Any, text: str) -> Target:
         )
     if unknown := [name for name in arguments if name not in _ARGUMENTS_OF_CHECK]:
         raise DefinitionError(f"{text}: check has no argument {unknown[0]!r}; take it out of the dict")
-    return arguments | {"attrs": dict(arguments.get("attrs") or {})}
+    return arguments
 
 
 def _defined_in(module: ModuleType) -> list[Any]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from oplab.checker.example import Example
+from oplab.checker.model.example import Example
 from oplab.errors import DefinitionError, DeviceError
 from oplab.nesting import map_leaves
 from oplab.operators import Operator

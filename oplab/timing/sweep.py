@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from oplab.checker.example import Example
-from oplab.checker.generate.draws import BLOCK_BYTES, Draws
-from oplab.checker.generate.recipe import Menu, Recipe, Unsatisfiable
-from oplab.checker.narrowing import narrowed
-from oplab.checker.request import Request
+from oplab.checker.generate.choices import Choices
+from oplab.checker.generate.recipe import InputSpace, Recipe, Unsatisfiable
+from oplab.checker.model.example import Example
+from oplab.checker.resolve.narrowing import narrowed
+from oplab.checker.resolve.request import Request
 from oplab.errors import DefinitionError, InputError
 from oplab.inputs import Array, Axis, Choice, ListOf, Number, Optional, Signature
 from oplab.inputs.signature import array_of
@@ -39,9 +39,9 @@ def calls(
         given, all_attrs = operator.bind(tuple(inputs), attrs)
         return iter([Example(*given, attrs=all_attrs)])
     signature = narrowed(_typical(operator, inputs, attrs), Request(operator, sizes=sizes, dtype=dtype))
-    menu = Menu(signature, operator.input_names, least_size=1)
+    space = InputSpace(signature, operator.input_names, least_size=1)
     try:
-        first = Recipe(menu, Draws(bytes(BLOCK_BYTES), {}))
+        first = Recipe(space, Choices())
         listed = [name for name, limit in sizes.items() if isinstance(limit, list)]
         return _listed(first, listed) if listed else _growing(operator, first)
     except Unsatisfiable:
@@ -114,8 +114,8 @@ def _growing(operator: Operator, first: Recipe) -> Iterator[Example]:
 
 def _filled(first: Recipe, sizes: Mapping[str, int]) -> Example:
     """Normal values, evenly spread indices and lengths, and the plainest layout."""
-    recipe = Recipe(first.menu, first.draws, sizes=sizes)
-    recipe.contents = [(dtype, "normal", False, layout) for dtype, _, _, layout in recipe.contents]
+    recipe = Recipe(first.space, first.choices, sizes=sizes)
+    recipe.contents = [content._replace(pattern="normal") for content in recipe.contents]
     example, rng = recipe.example(), np.random.default_rng(0)
     for position, (role, array) in enumerate(zip(example.roles, example.arrays, strict=True)):
         if role.total and array.size:

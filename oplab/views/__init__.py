@@ -5,7 +5,6 @@ No function here shares its name with a submodule, which would replace it on bei
 
 from __future__ import annotations
 
-import contextlib
 import importlib.util
 import os
 from collections.abc import Callable, Iterable
@@ -55,7 +54,7 @@ def gradients(target: Any = None, inputs: Any = None, **keywords: Any) -> Gradie
     Pass a failing report or a counterexample, with `step=` for any but the smallest example; or else a target with
     concrete inputs and the keywords of `check`.
     """
-    from oplab.checker.study import study_gradient
+    from oplab.studies import study_gradient
     from oplab.views.gradient_view import GradientView
 
     return GradientView(study_gradient(target, inputs, **keywords))
@@ -63,11 +62,10 @@ def gradients(target: Any = None, inputs: Any = None, **keywords: Any) -> Gradie
 
 def gradient_figures(target: Any = None, inputs: Any = None, **keywords: Any) -> dict[str, Figure]:
     """The plots of `gradients` as Matplotlib figures, by name, with no need of a notebook."""
-    from oplab.checker.study import study_gradient
+    from oplab.studies import study_gradient
     from oplab.views.plots import figures
 
-    with contextlib.closing(study_gradient(target, inputs, **keywords)) as study:
-        return figures(study)
+    return figures(study_gradient(target, inputs, **keywords))
 
 
 def html_report(reports: Iterable[Report | Counterexample], *, title: str = "oplab report") -> str:

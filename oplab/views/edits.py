@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from oplab.checker import Example, with_strides
-from oplab.checker.arrangement import layout_name
-from oplab.checker.failure import format_index
-from oplab.checker.present.replay import CodeWriter
-from oplab.checker.reduce.parts import Part
+from oplab.checker.model.failure import format_index
+from oplab.checker.model.layouts import layout_name
+from oplab.checker.report.replay import CodeWriter
+from oplab.checker.shrink.operands import Operand
 from oplab.errors import InputError
 from oplab.layout import Layout
 from oplab.types import dtype_name, is_float
@@ -55,9 +55,9 @@ class Edits:
         changes.pop(index, None)  # the latest comes last, since elements along a stride of 0 are one
         changes[index] = parsed
 
-    def _parts(self) -> dict[str, Part]:
-        upstream = [Part(at, True) for at, each in enumerate(self.original.upstream or ()) if each is not None]
-        parts = [*map(Part, range(len(self.original.arrays))), *upstream]
+    def _parts(self) -> dict[str, Operand]:
+        upstream = [Operand(at, True) for at, each in enumerate(self.original.upstream or ()) if each is not None]
+        parts = [*map(Operand, range(len(self.original.arrays))), *upstream]
         return {
             name: part for name, part in zip(named_arrays(self.original), parts, strict=True) if name in self.values
         }

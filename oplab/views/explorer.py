@@ -10,9 +10,10 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from oplab.checker import Counterexample, Report, load
-from oplab.checker.failure import format_index
+from oplab.checker import Counterexample, Report
+from oplab.checker.model.failure import format_index
 from oplab.errors import DefinitionError, InputError
+from oplab.loading import load
 from oplab.views import variables
 from oplab.views.base import Event, Panel, Surface, hold, row, set_visible
 from oplab.views.edits import Edits
@@ -247,7 +248,7 @@ class Explorer(Panel):
         self.show_line(f"print(oplab.views.regression_test({self._name}))")
 
     def _show_gradients(self) -> None:
-        from oplab.checker.study import study_gradient
+        from oplab.studies import study_gradient
         from oplab.views.gradient_view import GradientView
 
         arguments, words = self._code_to_run()

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from oplab.checker.failure import unravel
-from oplab.checker.study import STATUSES, Entry, GradientStudy
+from oplab.checker.model.failure import unravel
+from oplab.studies import STATUSES, Entry, GradientStudy
 from oplab.views import plots, slopes, variables
 from oplab.views.base import Event, Panel, Surface
 from oplab.views.markup import Html, standalone, tag
@@ -44,7 +44,6 @@ class GradientView(Panel):
 
     def close(self) -> None:
         with contextlib.suppress(AttributeError):  # a widget is closed again when it is collected
-            self._study.close()
             del self._study, self._owners
         super().close()
 

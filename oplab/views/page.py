@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections import Counter
 from collections.abc import Iterable
 
 from oplab.checker import Counterexample, Report
-from oplab.checker.study import study_gradient
 from oplab.errors import DefinitionError
+from oplab.studies import study_gradient
 from oplab.views.markup import STYLESHEET, Html, heading, join, tag
 from oplab.views.replays import counterexample_of
 from oplab.views.reports import counterexample_html, report_html, verdict_badge
@@ -46,9 +45,9 @@ def _gradient_plots(found: Counterexample) -> Html:
             recorded = plots.figure_html(plots.recorded_slopes(found.failure), "claimed against measured")
             remark = tag("p.faint", "The other gradient plots need the kernel, which a saved file does not hold.")
             return tag("div.plots", recorded, remark)
-        with contextlib.closing(study_gradient(found)) as study:
-            shown = [slopes.overview_html(study, study.worst), slopes.close_up_html(study, study.worst)]
-            return join(heading("gradient"), slopes.tally_html(study), shown, slopes.jacobians_html(study))
+        study = study_gradient(found)
+        shown = [slopes.overview_html(study, study.worst), slopes.close_up_html(study, study.worst)]
+        return join(heading("gradient"), slopes.tally_html(study), shown, slopes.jacobians_html(study))
     except Exception as error:  # the plots run the user's faulty code again, and must not cost them the report
         return tag("p.faint", f"The gradient plots could not be drawn: {type(error).__name__}: {error}")
 

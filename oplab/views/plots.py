@@ -16,8 +16,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
-from oplab.checker.failure import Failure
-from oplab.checker.study import JACOBIAN_SIDE, STATUSES, Entry, GradientStudy, Jacobians
+from oplab.checker.model.failure import Failure
+from oplab.studies import JACOBIAN_SIDE, STATUSES, Entry, GradientStudy, Jacobians
 from oplab.views.markup import PALETTE, Html, tag
 
 INK, FAINT, LINE, PAPER = (PALETTE[name] for name in ("ink", "faint", "line", "paper"))
@@ -71,13 +71,13 @@ def agreement(study: GradientStudy, chosen: Entry | None = None) -> Figure:
     drawn = [entry for entry in study.entries if math.isfinite(entry.error + entry.tolerance)]
     for status in reversed(STATUSES):
         if entries := [entry for entry in drawn if entry.status == status]:
-            measured, claimed, error, doubt, tolerance = np.array(
-                [(each.measured, each.claimed, each.error, each.doubt, each.tolerance) for each in entries]
+            measured, claimed, error, uncertainty, tolerance = np.array(
+                [(each.measured, each.claimed, each.error, each.uncertainty, each.tolerance) for each in entries]
             ).T
             style = LOOKS[status].style(ms=6, ls="")
             above.plot(measured, claimed, label=LOOKS[status].words, **style)
             below.plot(measured, error, **style)
-            for axes, bars in ((above, {"y": claimed, "xerr": doubt}), (below, {"y": error, "yerr": tolerance})):
+            for axes, bars in ((above, {"y": claimed, "xerr": uncertainty}), (below, {"y": error, "yerr": tolerance})):
                 limits = axes.dataLim.frozen()
                 axes.errorbar(measured, **bars, fmt="none", ecolor=style["color"], elinewidth=1)
                 if status == "noisy":  # its bars may be many times the size of the plot
@@ -106,7 +106,7 @@ def recorded_slopes(failure: Failure) -> Figure:
     assert failure.expected is not None
     figure, wrong = _figure(), np.asarray(failure.wrong, bool)
     axes, drawn = figure.subplots(), np.isfinite(failure.expected) & np.isfinite(failure.got)
-    for words, look, where in (("wrong", LOOKS["wrong"], wrong), ("not accused", LOOKS["right"], ~wrong)):
+    for words, look, where in (("wrong", LOOKS["wrong"], wrong), ("not wrong", LOOKS["right"], ~wrong)):
         if (where := drawn & where).any():
             axes.plot(failure.expected[where], failure.got[where], label=words, **look.style(ms=6, ls=""))
     axes.axline((0, 0), slope=1, color=FAINT, lw=0.7, zorder=0, label="agreement")
@@ -136,26 +136,26 @@ def function_along(study: GradientStudy, entry: Entry) -> Figure:
 
 def error_by_step(study: GradientStudy, entry: Entry) -> Figure:
     """A right claim follows the quotients down into the tolerance. A wrong one levels off above it."""
-    figure, ladder = _figure(), study.ladder(entry)
-    axes, steps = figure.subplots(), ladder.steps
-    errors = np.concatenate([ladder.off_claim, ladder.off_finer, [entry.tolerance]])
+    figure, by_step = _figure(), study.step_errors(entry)
+    axes, steps = figure.subplots(), by_step.steps
+    errors = np.concatenate([by_step.off_claim, by_step.off_finer, [entry.tolerance]])
     shown = errors[np.isfinite(errors) & (errors > 0)]
     if shown.size and steps.all():
         floor, top = shown.min() / 30, shown.max()
-        axes.loglog(steps, np.maximum(ladder.off_finer, floor), color=INK, lw=1, label="from the next quotient")
+        axes.loglog(steps, np.maximum(by_step.off_finer, floor), color=INK, lw=1, label="from the next quotient")
         style = LOOKS[entry.status].style(ms=4, lw=1.2)
-        axes.loglog(steps, np.maximum(ladder.off_claim, floor), label="from the claim", **style)
+        axes.loglog(steps, np.maximum(by_step.off_claim, floor), label="from the claim", **style)
         if 0 < entry.tolerance < math.inf:
             axes.axhline(entry.tolerance, color=FAINT, lw=1, ls=":", label="tolerance")
         span = top / floor
         axes.set(xlim=(steps[-1] / 2, steps[0] * 2), ylim=(floor / span**0.1, top * span**0.25))
         note: dict[str, Any] = {"size": 8, "color": FAINT, "style": "italic", "va": "bottom"}
-        if (exact := steps[(ladder.off_claim == 0) | (ladder.off_finer == 0)]).size:
+        if (exact := steps[(by_step.off_claim == 0) | (by_step.off_finer == 0)]).size:
             axes.text(exact[exact.size // 2], floor, "exactly 0", ha="center", **note)
-        if (ladder.off_finer[steps < ladder.best_step] > 0).any():
-            axes.axvspan(steps[-1] / 2, ladder.best_step, color=FAINT, alpha=0.12, lw=0)
+        if (by_step.off_finer[steps < by_step.best_step] > 0).any():
+            axes.axvspan(steps[-1] / 2, by_step.best_step, color=FAINT, alpha=0.12, lw=0)
             axes.text(0.02, 0.01, "rounding", transform=axes.transAxes, **note)
-        if (ladder.off_finer[steps > ladder.best_step] > 0).any():
+        if (by_step.off_finer[steps > by_step.best_step] > 0).any():
             axes.text(0.98, 0.01, "truncation", transform=axes.transAxes, ha="right", **note)
         _legend(axes, loc="upper right", ncols=3)
     _dress(axes, f"Error against step size at {_short(entry.label)}", x="step", y="distance of the quotient")

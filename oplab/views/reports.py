@@ -6,8 +6,8 @@ import math
 from typing import Any
 
 from oplab.checker import Counterexample, Report
-from oplab.checker.failure import Failure
-from oplab.checker.present.text import describe_example, describe_resolution
+from oplab.checker.model.failure import Failure
+from oplab.checker.report.text import describe_example, describe_resolution
 from oplab.views.markup import Html, badge, code_block, facts, join, standalone, tag
 from oplab.views.steps import step_caption, step_groups, steps_table, timeline, triggers_html
 from oplab.views.tensors import groups_html

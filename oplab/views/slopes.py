@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 
-from oplab.checker.study import STATUSES, Entry, GradientStudy
+from oplab.studies import STATUSES, Entry, GradientStudy
 from oplab.views import plots
 from oplab.views.markup import Html, join, tag
 from oplab.views.plots import LOOKS, figure_html
@@ -28,10 +28,10 @@ def tally_html(study: GradientStudy) -> Html:
 
 
 def entry_html(entry: Entry) -> Html:
-    measured = f"the slope is {entry.measured:.6g} ± {entry.doubt:.1g}"
+    measured = f"the slope is {entry.measured:.6g} ± {entry.uncertainty:.1g}"
     if entry.status == "subgradient":
-        places = -math.floor(math.log10(entry.doubt or 1))
-        low, high = (round(entry.measured + side * entry.doubt, places) + 0.0 for side in (-1, 1))
+        places = -math.floor(math.log10(entry.uncertainty or 1))
+        low, high = (round(entry.measured + side * entry.uncertainty, places) + 0.0 for side in (-1, 1))
         measured = f"at this kink the slopes run from about {low:g} to {high:g}"
     elif not math.isfinite(entry.measured):
         measured = "no finite slope could be measured"

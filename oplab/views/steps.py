@@ -9,10 +9,10 @@ from dataclasses import replace
 import numpy as np
 
 from oplab.checker import Counterexample, Example
-from oplab.checker.example import arrays_in
-from oplab.checker.failure import Failure, unravel
-from oplab.checker.judge.rounding import distance
-from oplab.checker.reduce.explain import Trigger
+from oplab.checker.judge.comparison import distance
+from oplab.checker.model.example import arrays_in
+from oplab.checker.model.failure import Failure, unravel
+from oplab.checker.model.report import Trigger
 from oplab.types import is_float
 from oplab.views.markup import Html, badge, heading, join, tag
 from oplab.views.tensors import Group, Tensor, tensors_html

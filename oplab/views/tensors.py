@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from oplab.checker.arrangement import layout_name
-from oplab.checker.failure import format_index
+from oplab.checker.model.failure import format_index
+from oplab.checker.model.layouts import layout_name
 from oplab.layout import Layout
 from oplab.types import TensorType, is_float
 from oplab.views.heatmap import MARKS, RAMP, heatmap

@@ -1,13 +1,10 @@
-import pickle
-
-import cloudpickle
 import numpy as np
 import pytest
 
 import oplab
 from oplab import floats
 from oplab.adapters import from_jax, from_torch
-from oplab.checker.failure import NotTried
+from oplab.checker.model.failure import NotTried
 
 jax = pytest.importorskip("jax", reason="needs the jax extra")
 jnp = jax.numpy
@@ -121,10 +118,17 @@ def test_either_framework_is_a_float64_reference_for_the_other():
     assert check(theirs, reference=from_jax(jax.nn.hard_sigmoid)).verdict == "fail"
 
 
-def test_a_jitted_custom_vjp_pickles():
+def test_a_jitted_custom_vjp_reaches_a_worker():
     adapter, x = from_jax(jax.jit(doubling(lambda grad: 5 * grad))), np.float32([1])
-    copied = pickle.loads(cloudpickle.dumps(adapter))
-    assert (copied(x), *copied.backward(x, None, (x,))) == (2, 5)
+    failure = check(adapter, oplab.Example(x, upstream=x), isolate=True).counterexample.failure
+    assert (failure.part, failure.got.tolist()) == ("backward", [5])
+
+
+def test_the_callers_settings_hold_in_the_worker():
+    marked = from_jax(lambda x: x + (jax.config.jax_default_matmul_precision == "bfloat16"))
+    with jax.default_matmul_precision("bfloat16"):
+        assert check(marked, [np.float32([1])], reference=lambda x: x + 1, isolate=True).passed
+    assert check(marked, [np.float32([1])], reference=np.copy, isolate=True).passed
 
 
 def test_an_argument_that_jax_has_no_gradient_for_is_refused_with_the_remedy():

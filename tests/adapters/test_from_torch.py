@@ -1,17 +1,16 @@
 import copy
-import pickle
+import os
 
-import cloudpickle
 import numpy as np
 import pytest
 
 import oplab
 from oplab import floats, ops
 from oplab.adapters import from_torch
-from oplab.checker.arrangement import arrange
-from oplab.checker.failure import NotTried
+from oplab.checker.model import settings
+from oplab.checker.model.failure import NotTried
+from oplab.checker.model.layouts import arrange
 from oplab.layout import Layout
-from oplab.nesting import map_leaves
 
 torch = pytest.importorskip("torch", reason="needs the torch extra")
 F = torch.nn.functional
@@ -38,7 +37,11 @@ def doubling(backward, forward=lambda x: 2 * x):
 @pytest.fixture(params=["shared", "copied"])
 def memory(request, monkeypatch):
     """Also takes the path of a device with memory of its own."""
-    monkeypatch.setattr("oplab.adapters.torch_tensors.Loan._shares_memory", lambda _: request.param == "shared")
+    monkeypatch.setattr(
+        "oplab.checker.backends.pytorch.tensors.Transfer._shares_memory", lambda _: request.param == "shared"
+    )
+    with settings.using(isolate=None if request.param == "shared" else False):
+        yield
 
 
 @pytest.mark.usefixtures("memory")
@@ -207,7 +210,7 @@ def test_a_wrong_gradient_of_a_parameter_is_found():
 
 def test_a_module_and_the_generator_are_left_as_they_were():
     module = torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.BatchNorm1d(2), torch.nn.Dropout())
-    module[0].bias.requires_grad_(False)
+    module[0].bias.requires_grad_(False).zero_()
     before, generator = copy.deepcopy(module.state_dict()), torch.get_rng_state()
     adapter = from_torch(module)
     assert list(adapter.extra_inputs) == ["0.weight", "1.weight", "1.bias"]
@@ -250,18 +253,14 @@ def cubing():
         (lambda: (cubing(), torch.ops.tests.cube)[1], "cube", "base"),
     ],
 )
-def test_each_kind_of_callable_has_its_names_and_pickles(make, name, first):
+def test_each_kind_of_callable_has_its_names_and_reaches_a_worker(make, name, first):
     adapter, x = from_torch(make()), np.float32([1, 2])
     assert (adapter.__name__, next(iter(adapter.__signature__.parameters))) == (name, first)
-    expected = map_leaves(np.ndarray.tolist, (adapter(x), adapter.backward(x, None, (x,))))
-    copied = pickle.loads(cloudpickle.dumps(adapter))
-    assert map_leaves(np.ndarray.tolist, (copied(x), copied.backward(x, None, (x,)))) == expected
-
-
-def test_a_custom_operator_from_a_notebook_runs_in_a_worker():
-    cube = from_torch(cubing())
-    report = check(cube, [floats("n", low=1, high=2)], reference=cube, isolate=True, examples=5)
+    expected = np.array(adapter(x))
+    report = check(adapter, [x], reference=adapter, isolate=True)
     assert set(report.resolution) == {"forward", "backward"}
+    wrong = check(adapter, oplab.Example(x), reference=lambda x, *parameters: x + 7, isolate=True)
+    assert wrong.counterexample.failure.got.tolist() == expected.tolist()
 
 
 @pytest.mark.parametrize(
@@ -292,9 +291,88 @@ def test_an_argument_that_pytorch_has_no_gradient_for_is_refused_with_the_remedy
 def test_a_compiled_function_never_falls_back_on_the_plain_one(monkeypatch):
     compiled = torch.compile(lambda x: x + torch.compiler.is_compiling(), backend="eager", dynamic=False)
     adapter, limit = from_torch(compiled), torch._dynamo.config.recompile_limit
-    monkeypatch.setattr("oplab.adapters.torch_functions._RECOMPILATIONS", limit + 1)
+    monkeypatch.setattr("oplab.checker.backends.pytorch.backend._RECOMPILATIONS", limit + 1)
     for size in range(1, limit + 2):
         assert adapter(np.zeros(size)).all()
     with pytest.raises(NotTried, match="limit of recompilations"):
         adapter(np.zeros(100))
     assert torch._dynamo.config.recompile_limit == limit
+
+
+def test_an_operator_that_is_looked_up_by_name_is_sent_and_sent_again_when_redefined():
+    def looked_up(x):
+        return torch.ops.tests.scaled(x)
+
+    for factor, verdict in ((2, "pass"), (3, "fail"), (2, "pass")):
+
+        @torch.library.custom_op("tests::scaled", mutates_args=())
+        def scaled(x: torch.Tensor) -> torch.Tensor:
+            return factor * x  # noqa: B023
+
+        assert check(from_torch(looked_up), [floats("n")], reference=lambda x: 2 * x, isolate=True).verdict == verdict
+
+
+class MarksCompiling(torch.nn.Module):
+    def forward(self, x):
+        return marked(x)
+
+
+def marked(x):
+    return x + MARK * torch.compiler.is_compiling()
+
+
+MARK = 1
+
+
+def compiled_in_place():
+    module = MarksCompiling()
+    module.compile(backend="eager")
+    return module
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: torch.compile(marked, backend="eager"),
+        lambda: torch.compile(MarksCompiling(), backend="eager"),
+        compiled_in_place,
+    ],
+)
+def test_compiled_code_is_compiled_in_the_worker_too(make):
+    assert check(from_torch(make()), [np.float32([1, 2])], reference=lambda x: x + 1, isolate=True).passed
+
+
+def test_the_options_of_compile_reach_the_worker():
+    def breaks_the_graph(x):
+        torch._dynamo.graph_break()
+        return 2 * x
+
+    for fullgraph, verdict in ((False, "pass"), (True, "fail")):
+        compiled = from_torch(torch.compile(lambda x: breaks_the_graph(x), backend="eager", fullgraph=fullgraph))
+        assert check(compiled, [np.float32([1])], reference=lambda x: 2 * x, isolate=True).verdict == verdict
+
+
+def test_the_callers_settings_hold_in_the_worker_and_only_while_they_hold_here():
+    def settings_seen(x):
+        highest = torch.get_float32_matmul_precision() == "highest"
+        return x * 0 + torch.is_autocast_enabled("cpu") + 2 * (not highest)
+
+    def seen():
+        report = check(from_torch(settings_seen), oplab.Example(np.float32([9])), reference=np.copy, isolate=True)
+        return report.counterexample.failure.got.item()
+
+    with torch.autocast("cpu"):
+        assert seen() == 1
+    torch.set_float32_matmul_precision("medium")
+    try:
+        assert seen() == 2
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert seen() == 0
+
+
+def test_a_crash_in_a_backward_is_shrunk_and_replays():
+    found = check(from_torch(doubling(lambda grad, x: os.abort() if len(x) > 3 else 2 * grad)), [floats("n")])
+    failure = found.counterexample.failure
+    assert (failure.part, failure.kind, failure.example.upstream[0].shape) == ("backward", "crash", (4,))
+    assert found.counterexample.rerun().verdict == "fail"

@@ -1,11 +1,16 @@
+import contextlib
 import itertools
 import os
 import shutil
 import signal
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import loky
 import numpy as np
+import psutil
 import pytest
 
 import oplab
@@ -103,26 +108,70 @@ def test_a_kernel_that_kills_its_workers_is_a_finding():
     assert (report.counterexample.failure.kind, report.counterexample.inputs[0].shape) == ("crash", (3,))
 
 
-def test_a_dask_worker_killed_midway_costs_only_its_batch(tmp_path):
+@contextlib.contextmanager
+def dask_executor(folder):
     distributed = pytest.importorskip("distributed", reason="needs the dask extra")
-    marker, home, calls = tmp_path / "killed", os.getpid(), []
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(**options, local_directory=folder) as cluster, distributed.Client(cluster) as client:
+        yield client.get_executor()
+
+
+@pytest.mark.parametrize("on_dask", [False, True])
+def test_a_campaign_on_a_hanging_kernel_ends_and_leaves_no_worker(on_dask, tmp_path):
+    def hanging(x):
+        time.sleep(1000 * (len(x) > 2))
+        return 2 * x
+
+    target = {"target": hanging, "inputs": [floats("n", low=0, high=0)], "reference": double, "timeout": 0.5}
+    before = set(psutil.Process().children())
+    with dask_executor(tmp_path) if on_dask else contextlib.nullcontext() as executor:
+        reports = oplab.campaign([target, SOUND], executor=executor, seed=0, examples=100)
+    (found,) = (report.counterexample for report in reports["hanging"])
+    assert (found.failure.kind, found.inputs[0].shape, reports["double"][0].verdict) == ("hang", (3,), "pass")
+    assert not [each for each in set(psutil.Process().children()) - before if "oplab" in " ".join(each.cmdline())]
+
+
+def test_the_users_own_pool_is_left_as_it_was():
+    pool = loky.get_reusable_executor(max_workers=1)
+    try:
+        worker = pool.submit(os.getpid).result()
+        oplab.campaign([SOUND], workers=2, seed=0, examples=20)
+        assert pool.submit(os.getpid).result() == worker
+    finally:
+        pool.shutdown()
+
+
+def test_workers_share_out_the_cores():
+    def threads(x):
+        return x * 0 + max(int(os.environ[f"{name}_NUM_THREADS"]) for name in ("OMP", "OPENBLAS", "MKL", "NUMBA"))
+
+    target = {"target": threads, "inputs": [floats("3")], "reference": np.ones_like}
+    assert oplab.campaign([target], workers=os.cpu_count(), seed=0, examples=20)["threads"][0].passed
+
+
+def test_a_target_that_cannot_be_sent_runs_here_and_says_so():
+    lock = threading.Lock()
+    target = {"target": lambda x: lock and 2 * x, "inputs": [floats("n")], "reference": double}
+    (report,) = oplab.campaign([target], workers=1, seed=0, examples=20)["<lambda>"]
+    assert report.passed
+    assert "it ran in this process" in str(report)
+
+
+def test_a_dask_worker_killed_midway_costs_only_its_batch(tmp_path):
+    marker, calls = tmp_path / "killed", []
 
     def doubling(x):
         calls.append(1)
-        if os.getpid() != home and len(calls) > 200 and not marker.exists():
-            marker.touch()
-            os.kill(os.getpid(), signal.SIGKILL)
+        if len(calls) > 100 and not marker.exists():
+            for process in psutil.Process().parents():
+                if process.pid in dask_workers:
+                    marker.touch()
+                    process.kill()
         return 2 * x
 
     targets = [{"target": doubling, "inputs": [floats("n")], "reference": lambda x: 2 * x}]
-    options = {
-        "n_workers": 2,
-        "threads_per_worker": 1,
-        "host": "127.0.0.1",
-        "dashboard_address": "127.0.0.1:0",
-        "local_directory": tmp_path,
-    }
-    with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
-        reports = oplab.campaign(targets, executor=client.get_executor(), seed=0, examples=400)
+    with dask_executor(tmp_path) as executor:
+        dask_workers = set(executor._client.run(os.getpid).values())
+        reports = oplab.campaign(targets, executor=executor, seed=0, examples=400)
     assert marker.exists()
     assert texts(reports) == texts(on_threads(1, targets, examples=400))

@@ -5,7 +5,7 @@ import pytest
 
 import oplab
 from oplab import floats, indices
-from oplab.checker import settings
+from oplab.checker.model import settings
 from oplab.formats import counterexample_pb2, files
 from tests.checker.kernels import double, overflowing_softmax, softmax
 

@@ -111,9 +111,12 @@ def test_limits_on_sizes_hold_while_shrinking():
         seen.add(x.shape)
         return 2 * x + (x.shape[1] > 20)
 
-    report = check(kernel, [floats("h d", sizes={"d": range(8, 257, 8), "h": [2, 64]})], reference=double)
+    report = check(
+        kernel, [floats("h d", sizes={"d": range(8, 257, 8), "h": [2, 64]})], reference=double, isolate=False
+    )
     assert report.counterexample.inputs[0].shape == (2, 24)
     assert [str(trigger) for trigger in report.counterexample.trigger] == ["d is 24; 16 passes"]
+    assert len(seen) > 1
     assert all(h in (2, 64) and d % 8 == 0 and 8 <= d <= 256 for h, d in seen)
 
 
@@ -126,7 +129,7 @@ def test_indices_and_lengths_are_valid_in_every_call():
     invalid = []
     inputs = [floats("n"), indices("k", below="n"), lengths("b", total="k", least=1)]
     x, rows, counts = check(
-        kernel, inputs, reference=lambda x, rows, counts: x[rows], examples=100
+        kernel, inputs, reference=lambda x, rows, counts: x[rows], examples=100, isolate=False
     ).counterexample.inputs
     assert (len(x), len(rows), counts.tolist(), invalid) == (5, 3, [1, 1, 1], [])
 

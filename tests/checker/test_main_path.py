@@ -24,7 +24,9 @@ from tests.checker.kernels import (
 
 @pytest.fixture(scope="module")
 def report():
-    return oplab.check(naive_softmax, [floats("n d")], reference=softmax, out="n d", seed=0)
+    return oplab.check(
+        naive_softmax, [floats("n d")], reference=softmax, out="n d", low=-100, seed=0
+    )  # so it cannot underflow
 
 
 def test_the_overflow_shrinks_to_one_element(report):

@@ -1,11 +1,7 @@
-import ctypes
 import itertools
-import os
-import time
 
 import numba
 import numpy as np
-import psutil
 import pytest
 
 import oplab
@@ -84,51 +80,3 @@ def test_summing_in_a_different_order_each_time_passes():
         seed=0,
         examples=60,
     ).passed
-
-
-@pytest.mark.parametrize(
-    ("misbehave", "kind", "words"),
-    [
-        (lambda: ctypes.string_at(0), "crash", "SIGSEGV"),
-        (os.abort, "crash", "SIGABRT"),
-        (lambda: time.sleep(1000), "hang", "did not return"),
-    ],
-)
-def test_isolation_turns_a_crash_into_a_shrunk_failure(misbehave, kind, words):
-    def kernel(x):
-        print("chatter must not reach the pipe")
-        if len(x) > 2:
-            misbehave()
-        return 2 * x
-
-    children = set(psutil.Process().children())
-    found = check(
-        kernel, [floats("n", low=0, high=0)], isolate=True, timeout=2 if kind == "hang" else 60
-    ).counterexample
-    assert (found.failure.kind, found.inputs[0].shape) == (kind, (3,))
-    assert words in found.failure.message
-    assert set(psutil.Process().children()) <= children
-
-
-def test_isolation_keeps_layouts_gradients_and_exceptions():
-    def backward(grad, output, inputs):
-        if grad.strides[0] < 0:
-            raise KeyError("reversed")
-        return (2 * grad,)
-
-    found = check(double, [floats("n")], backward=backward, isolate=True, timeout=60, examples=100).counterexample
-    assert found.failure.message == "raised KeyError: 'reversed'"
-    assert [trigger.kind for trigger in found.trigger] == ["layout"]
-
-
-def test_slow_imports_are_not_a_hang(tmp_path, monkeypatch):
-    for number in range(8):
-        (tmp_path / f"slow_{number}.py").write_text("import time; time.sleep(0.4)")
-    monkeypatch.syspath_prepend(tmp_path)
-
-    def kernel(x):
-        for number in range(8):
-            __import__(f"slow_{number}")
-        return x.copy()
-
-    assert oplab.check(kernel, [np.float32([1, 2])], reference=np.copy, isolate=True, timeout=2.5).passed

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import oplab
-from oplab.checker.study import JACOBIAN_SIDE, STATUSES, study_gradient
+from oplab.studies import JACOBIAN_SIDE, STATUSES, study_gradient
 
 
 def relu(x):
@@ -34,12 +34,12 @@ def study_of(request):
     )
 
 
-def test_a_right_gradient_is_measured_within_its_doubt(study_of):
+def test_a_right_gradient_is_measured_within_its_uncertainty(study_of):
     x = [-1.5, 0.25, 0.75]
     study = study_of(np.tanh, with_ones(x), tanh_backward())
     assert statuses(study) == ["right"] * 3
     for entry, value in zip(study.entries, x, strict=True):
-        assert abs(entry.measured - 1 / np.cosh(value) ** 2) <= entry.doubt < 1e-3
+        assert abs(entry.measured - 1 / np.cosh(value) ** 2) <= entry.uncertainty < 1e-3
 
 
 def test_one_percent_is_wrong(study_of):
@@ -107,12 +107,12 @@ def test_the_one_wrong_entry_of_a_large_example_is_found_and_others_are_judged_o
 
 def test_the_ladder_shows_both_regimes_and_levels_off_at_the_error():
     study = study_gradient(np.tanh, with_ones([0.75]), backward=tanh_backward(1.01), reference=np.tanh)
-    ladder = study.ladder(study.worst)
-    best = np.argmin(abs(ladder.steps - ladder.best_step))
-    assert 1e-8 < ladder.best_step < 1e-4
-    assert min(ladder.off_finer[0], ladder.off_finer[-4:].max()) > 1e4 * ladder.off_finer[best]
-    assert np.polyfit(np.log(ladder.steps[:4]), np.log(ladder.off_finer[:4]), 1)[0] == pytest.approx(2, abs=0.05)
-    assert ladder.off_claim[best] == pytest.approx(0.01 / np.cosh(0.75) ** 2, rel=1e-3)
+    by_step = study.step_errors(study.worst)
+    best = np.argmin(abs(by_step.steps - by_step.best_step))
+    assert 1e-8 < by_step.best_step < 1e-4
+    assert min(by_step.off_finer[0], by_step.off_finer[-4:].max()) > 1e4 * by_step.off_finer[best]
+    assert np.polyfit(np.log(by_step.steps[:4]), np.log(by_step.off_finer[:4]), 1)[0] == pytest.approx(2, abs=0.05)
+    assert by_step.off_claim[best] == pytest.approx(0.01 / np.cosh(0.75) ** 2, rel=1e-3)
 
 
 def test_a_section_is_the_function_and_close_up_its_tilt_is_the_error():

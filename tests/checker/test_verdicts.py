@@ -116,7 +116,11 @@ def test_an_honest_overflow_passes():
             ["the upstream gradient is in Fortran order; a contiguous copy passes"],
             "it is the transpose of the right gradient",
         ),
-        ("row_norm/nan-at-origin", ["x[0, 0] is exactly 0.0; 0.001953 passes"], "it is NaN where the function is calm"),
+        (
+            "row_norm/nan-at-origin",
+            ["x[0, 0] is exactly 0.0; 0.001953 passes"],
+            "it is NaN where the true slope is finite",
+        ),
     ],
 )
 def test_the_cause_is_named_and_nothing_else(name, triggers, pattern):
@@ -149,12 +153,14 @@ def test_one_wrong_entry_in_a_million_is_cheap_to_find(with_reference, by_positi
         return (result,)
 
     tracemalloc.start()
-    found = check(forward, [x], reference=forward if with_reference else None, backward=backward).counterexample
+    found = check(
+        forward, [x], reference=forward if with_reference else None, backward=backward, isolate=False
+    ).counterexample
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert found.steps[0].index == (777_777,)
     assert found.example.size == (777_778 if by_position else 1)
-    assert sum(elements) <= 1000 * x.size
+    assert x.size < sum(elements) <= 1000 * x.size
     assert peak <= 20 * x.nbytes
 
 

@@ -1,5 +1,6 @@
 import pytest
 
+from oplab.checker.model import settings
 from oplab.runtime.devices import problem_with
 
 
@@ -29,7 +30,7 @@ def mock_gpu(no_gpu, compiler):
     """Gives the mock's log."""
     from tests.cuda import mock_gpu
 
-    with mock_gpu.installed() as log:
+    with mock_gpu.installed() as log, settings.using(isolate=False):  # The mock is in this process.
         yield log
 
 

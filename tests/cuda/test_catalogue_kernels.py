@@ -12,12 +12,12 @@ import pytest
 
 import oplab
 from oplab import ops
-from oplab.checker import devices
-from oplab.checker.sampling import sample
+from oplab.checker.resolve import inputs as resolving
 from oplab.inputs import Choice
 from oplab.nesting import leaves, map_leaves
 from oplab.operators import registry
 from oplab.runtime.devices import problem_with
+from oplab.sampling import sample
 from oplab.types import BFLOAT16, is_float
 
 OPERATORS = [operator for operator in registry.catalogue() if "cuda" in operator.kernels]
@@ -52,7 +52,7 @@ def samples(operator):
 @EACH
 def test_it_verifies_on_the_simulator(operator, simulator, monkeypatch):
     if not IS_THOROUGH:
-        monkeypatch.setattr(devices, "SIMULATED_ELEMENTS", 40)
+        monkeypatch.setattr(resolving, "SIMULATED_ELEMENTS", 40)
         monkeypatch.setattr(operator, "gradient_rule", None)  # Judging it takes hundreds of launches; see below.
     report = oplab.verify(operator, device=simulator, seed=0, examples=None if IS_THOROUGH else 12)
     assert any(note.startswith("simulated") for note in report.notes)

@@ -117,7 +117,7 @@ def test_a_lock_is_not_a_race():
 
 @pytest.mark.parametrize(("threads", "verdict", "words"), [(1, "fail", "loop for ever"), (32, "inconclusive", "steps")])
 def test_an_endless_loop_never_passes(threads, verdict, words, monkeypatch):
-    monkeypatch.setattr("oplab.checker.cuda.simulated.MOST_STEPS", 300)
+    monkeypatch.setattr("oplab.checker.engine.schedules.MOST_STEPS", 300)
     monkeypatch.setattr("oplab_kernels.cuda.simulator.host._ENDLESS_STEPS", 250)
 
     @cuda.jit
@@ -127,7 +127,7 @@ def test_an_endless_loop_never_passes(threads, verdict, words, monkeypatch):
             if threads > 1:
                 cuda.syncthreads()
 
-    report = check(spin, launch=(1, threads), reference=lambda x: x[:1], examples=2)
+    report = check(spin, launch=(1, threads), reference=lambda x: x[:1], examples=2, isolate=False)
     assert report.verdict == verdict
     assert words in report.summary
 

@@ -20,8 +20,10 @@ def drawn(*inputs, examples=150, **keywords):
         reference=lambda *arrays, **attrs: 1.0,
         seed=0,
         examples=examples,
+        isolate=False,
         **keywords,
     )
+    assert calls
     return calls
 
 
@@ -103,6 +105,7 @@ def test_sizes_and_bounds_that_follow_from_others():
         attrs={"width": oplab.number(0, 3)},
     )
     assert all(x.shape == (counts.sum(), 2 * len(counts)) and np.all(counts >= width) for x, counts, width in calls)
+    assert max(x.size for x, *_ in calls) <= 300_000
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 from oplab_kernels.cpu.lanes import LANES, across, add, keep_first, load, maximum, minimum, store, vector_of
 
 from oplab import ops
-from oplab.checker.run.numba_builds import interpreted
+from oplab.checker.backends.numba_builds import interpreted
 
 
 @numba.njit(boundscheck=True)

@@ -32,7 +32,7 @@ from kernels import calls, verify
 
 def test_softplus():
     try:
-        verify(seed=0)
+        verify(seed=0, isolate=False)  # so that its calls can be seen
     finally:
         print("tried at once:", [89.0] in calls[:5])
 """
@@ -188,7 +188,7 @@ def test_flags_beat_the_environment_even_when_oplab_is_imported_late(project):
         def test_it():
             assert "oplab" not in sys.modules
             from kernels import right, verify
-            from oplab.checker.settings import PROFILES
+            from oplab.checker.model.settings import PROFILES
 
             report = verify(right)
             assert (report.seed, report.examples) == (7, PROFILES["ci"].examples)

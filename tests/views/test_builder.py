@@ -9,9 +9,9 @@ import pytest
 
 import oplab
 from oplab import ops, views
-from oplab.checker.sampling import sample
 from oplab.nesting import leaves
 from oplab.operators import registry
+from oplab.sampling import sample
 from oplab.views.builder import templates
 from oplab.views.builder.call import literal_of, random_operand, typed_operand
 from oplab.views.builder.sections import search

@@ -11,7 +11,7 @@ import pytest
 
 import oplab
 from oplab import views
-from oplab.checker.failure import Failure
+from oplab.checker.model.failure import Failure
 from oplab.views.base import WIDGET_MIME, Surface, _family
 from tests.views import kernels
 

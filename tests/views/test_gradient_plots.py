@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 import oplab
 from oplab import views
-from oplab.checker.study import study_gradient
+from oplab.studies import study_gradient
 from oplab.views import plots, slopes
 from tests.views import kernels
 

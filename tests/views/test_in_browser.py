@@ -59,7 +59,7 @@ def test_the_tours_explorer_is_clicked_through(lab):
 def test_a_large_tensor_is_sliced_by_mouse_and_keyboard(lab):
     output = lab.run("""
 import numpy as np, oplab
-from oplab.checker.failure import Failure
+from oplab.checker.model.failure import Failure
 x = np.arange(10**6, dtype="float32").reshape(4, 500, 500)
 got = np.where(x == 654321, -1, x)
 step = Failure(oplab.Example(x), "forward", "value", "<img src=x>", "output", got, x, got != x, (2, 308, 321))

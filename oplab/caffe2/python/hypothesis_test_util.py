@@ -37,8 +37,8 @@ from oplab.caffe2.strategies import (
 )
 from oplab.caffe2.trials import GradientTrial, Trial, densified
 from oplab.caffe2.wiring import gradient_name
-from oplab.checker.concrete import raise_for
-from oplab.checker.failure import Failure
+from oplab.checker.model.failure import Failure
+from oplab.checker.report.verdict import raise_for
 from oplab.types import is_float
 
 __all__ = [

@@ -6,11 +6,11 @@ import math
 from collections.abc import Callable
 from functools import cache
 
-import ml_dtypes
 import numpy as np
 from numpy.random import Generator
 
-from oplab.checker.domain import ORDINARY, Role
+from oplab.checker.model.domain import ORDINARY, Role
+from oplab.checker.model.precision import Precision
 from oplab.types import is_float
 
 Shape = tuple[int, ...]
@@ -79,7 +79,7 @@ def inner_bounds(dtype: np.dtype, low: float, high: float) -> tuple[float, float
     """The lowest and highest value of `dtype` in the range."""
     if not is_float(dtype):
         return max(low, np.iinfo(dtype).min), min(high, np.iinfo(dtype).max)
-    largest = float(ml_dtypes.finfo(dtype).max)
+    largest = Precision.of(dtype).largest
     ends = np.array([max(low, -largest), min(high, largest)]).astype(dtype)
     inward = np.nextafter(ends, np.array([largest, -largest], dtype))
     return float(ends[0] if float(ends[0]) >= low else inward[0]), float(

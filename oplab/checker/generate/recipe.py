@@ -1,21 +1,22 @@
-"""A recipe: every decision about one example, made from drawn bytes. NumPy then fills the arrays."""
+"""A recipe: every decision about one example, made from named choices. NumPy then fills the arrays."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from oplab.checker.arrangement import arrange
-from oplab.checker.domain import Domain, Role
-from oplab.checker.example import Example, Upstream
 from oplab.checker.generate import patterns
-from oplab.checker.generate.draws import Draws
+from oplab.checker.generate.choices import Choices
 from oplab.checker.generate.sizes import draw_sizes
+from oplab.checker.model.case import MAX_ELEMENTS
+from oplab.checker.model.domain import Domain, Role, guess_domain
+from oplab.checker.model.example import Example, Upstream, array_names, fingerprint
+from oplab.checker.model.layouts import arrange
 from oplab.errors import DefinitionError
 from oplab.inputs import Array, Axis, Choice, ListOf, Number, Optional, Signature
 from oplab.inputs.arrays import LAYOUTS
@@ -23,7 +24,6 @@ from oplab.inputs.dims import OWN_SIZE, evaluate, is_group, name_of
 from oplab.nesting import leaves, map_leaves
 from oplab.types import is_float
 
-MAX_ELEMENTS = 300_000
 _UNLIMITED = 1 << 31
 
 
@@ -32,8 +32,8 @@ class Unsatisfiable(Exception):
 
 
 @dataclass(frozen=True)
-class Menu:
-    """What recipes are drawn from."""
+class InputSpace:
+    """The valid calls that recipes are drawn from."""
 
     signature: Signature
     names: Sequence[str]
@@ -48,23 +48,43 @@ class _Slot:
     axes: tuple[str | int, ...]
 
 
+class Content(NamedTuple):
+    """What one array holds."""
+
+    dtype: np.dtype
+    pattern: str
+    nonfinite: bool
+    layout: str
+
+
 class Recipe:
+    """The ranks, sizes, attributes, dtypes, value patterns and layouts of one example, with no array built yet."""
+
     def __init__(
-        self, menu: Menu, draws: Draws, value_draws: Draws | None = None, sizes: Mapping[str, int] | None = None
+        self,
+        space: InputSpace,
+        choices: Choices,
+        value_choices: Choices | None = None,
+        sizes: Mapping[str, int] | None = None,
     ) -> None:
-        """`value_draws` decide what the arrays hold, and `draws` all else.
+        """`value_choices` decide what the arrays hold, and `choices` all else.
 
         With `sizes`, those are taken as given, and all that depends on them is worked out again.
         """
-        self.menu, self.signature, self.draws, self.value_draws = menu, menu.signature, draws, value_draws or draws
+        self.space, self.signature, self.choices, self.value_choices = (
+            space,
+            space.signature,
+            choices,
+            value_choices or choices,
+        )
         self.groups = self._draw_groups()
-        self.template = tuple(map(self._draw_argument, menu.names, self.signature.arguments))
+        self.template = tuple(map(self._draw_argument, space.names, self.signature.arguments))
         self.slots = [leaf for leaf in leaves(self.template) if isinstance(leaf, _Slot)]
         self.allowed = self._allowed_sizes()
         self.resolved: dict[str, Any] = {}
         if sizes is None:
             self.sizes = draw_sizes(
-                draws, list(self.allowed), self.allowed, [s.described.below or "" for s in self.slots]
+                choices, list(self.allowed), self.allowed, [s.described.below or "" for s in self.slots]
             )
             self._fit_sizes()
         else:
@@ -73,11 +93,11 @@ class Recipe:
         self.attrs = {name: self.lookup(name) for name in self.signature.attrs}
         self.arguments = tuple(
             argument if _holds_arrays(described) else self._draw_attribute(name, described)
-            for name, argument, described in zip(menu.names, self.template, self.signature.arguments, strict=True)
+            for name, argument, described in zip(space.names, self.template, self.signature.arguments, strict=True)
         )
         self.contents = [self._draw_content(slot) for slot in self.slots]
-        self.seed = self.value_draws.seed()
-        self.make_upstream = draw_upstream(self.value_draws, [slot.described.layouts for slot in self.slots])
+        self.seed = self.value_choices.seed()
+        self.make_upstream = draw_upstream(self.value_choices, [slot.described.layouts for slot in self.slots])
 
     # Structure
 
@@ -95,15 +115,15 @@ class Recipe:
             if least > most:
                 raise Unsatisfiable
             weights = {rank: 3 if rank in (1, 2) else 1 for rank in range(least, most + 1)}
-            ranks[group] = self.draws.weighted(f"rank {group}", weights)
+            ranks[group] = self.choices.weighted(f"rank {group}", weights)
         return {group: [f"{group}[{axis}]" for axis in range(rank)] for group, rank in ranks.items()}
 
     def _draw_argument(self, name: str, described: Any) -> Any:
         if isinstance(described, ListOf):
-            count = self.draws.pick(f"count {name}", described.counts)
+            count = self.choices.pick(f"count {name}", described.counts)
             return [self._draw_slot(f"{name}[{position}]", described.element) for position in range(count)]
         if isinstance(described, Optional):
-            return self._draw_slot(name, described.element) if self.draws.below(f"given {name}", 3) else None
+            return self._draw_slot(name, described.element) if self.choices.below(f"given {name}", 3) else None
         return self._draw_slot(name, described) if isinstance(described, Array) else None
 
     def _draw_slot(self, name: str, described: Array) -> _Slot:
@@ -111,10 +131,9 @@ class Recipe:
         for dim in described.dims:
             own = f"{name}.shape[{len(axes)}]"
             axes += self.groups[name_of(dim)] if is_group(dim) else [own if dim == OWN_SIZE else dim]
-        if described.broadcastable and self.draws.below(f"broadcast {name}", 2):
-            ones = self.draws.below(f"ones {name}", 256)
-            axes = [1 if ones >> position & 1 else axis for position, axis in enumerate(axes)]
-            axes = axes[max(self.draws.below(f"dropped {name}", 2 * len(axes)) - len(axes) + 1, 0) :]
+        if described.broadcastable and self.choices.below(f"broadcast {name}", 2):
+            axes = [1 if self.choices.below(f"one {name} {at}", 2) else axis for at, axis in enumerate(axes)]
+            axes = axes[max(self.choices.below(f"dropped {name}", 2 * len(axes)) - len(axes) + 1, 0) :]
         return _Slot(name, described, tuple(axes))
 
     # Sizes
@@ -124,23 +143,29 @@ class Recipe:
         names = [axis for slot in self.slots for axis in slot.axes if isinstance(axis, str)]
         allowed: dict[str, Sequence[int]] = {}
         for name in [*names, *self.signature.size_names, *source]:
-            limit = self.signature.sizes.get(source.get(name, name), range(self.menu.least_size, _UNLIMITED))
+            limit = self.signature.sizes.get(source.get(name, name), range(self.space.least_size, _UNLIMITED))
             if not callable(limit) and name not in self.signature.attrs:
                 allowed[name] = limit
         return allowed
 
     def _fit_sizes(self) -> None:
-        while max(map(self._count, self.slots), default=0) > self.menu.max_elements:
+        while self._largest() > self.space.max_elements:
             reducible = [name for name, size in self.sizes.items() if size > max(self.allowed[name][0], 1)]
             if not reducible:
                 break
             name = max(reducible, key=self.sizes.__getitem__)
             self._resize(name, self.allowed[name][self.allowed[name].index(self.sizes[name]) // 2])
+        most = max(self._largest(), self.space.max_elements)
         for slot in self.slots:
             if slot.described.total and not self._count(slot):
                 self._resize(slot.described.total, 0)
             elif (axis := slot.described.total or slot.described.below) and self.lookup(axis) < self._needed(slot):
                 self._resize(axis, self._needed(slot) + self.lookup(axis))
+        if self._largest() > most:
+            raise Unsatisfiable
+
+    def _largest(self) -> int:
+        return max(map(self._count, self.slots), default=0)
 
     def _resize(self, name: str, least: int) -> None:
         if name in self.sizes:
@@ -191,30 +216,30 @@ class Recipe:
     def _draw_attribute(self, name: str, described: Any) -> Any:
         label = f"attribute {name}"
         if isinstance(described, Choice):
-            return evaluate(self.draws.pick(label, described.values), self.lookup)
+            return evaluate(self.choices.pick(label, described.values), self.lookup)
         if isinstance(described, Axis):
             slots = leaves(self.template[described.of])
             if not slots or not (rank := len(slots[0].axes)):
                 raise Unsatisfiable
-            return self.draws.pick(label, [-1, *range(rank), *range(-rank, -1)])
+            return self.choices.pick(label, [-1, *range(rank), *range(-rank, -1)])
         if not isinstance(described, Number):
             return evaluate(described, self.lookup)
         low, high = evaluate(described.low, self.lookup), evaluate(described.high, self.lookup)
         if low > high:
             raise Unsatisfiable
         if isinstance(low, int) and isinstance(high, int):
-            return low + self.draws.below(label, high - low + 1)
-        share = min(max(self.draws.below(label, 128) - 14, 0) / 100, 1)  # the ends come up often
+            return low + self.choices.below(label, high - low + 1)
+        share = min(max(self.choices.below(label, 100) - 10, 0) / 80, 1)  # the ends come up often
         return float(min(max(float(f"{low + share * (high - low):.6g}"), low), high))
 
-    def _draw_content(self, slot: _Slot) -> tuple[np.dtype, str, bool, str]:
-        draws, described = self.value_draws, slot.described
-        shared = draws.below("own patterns", 3) < 2
-        return (
-            self.draws.pick(f"dtype {described.dtypes}", described.dtypes),
-            draws.weighted("pattern" if shared else f"pattern {slot.name}", patterns.PATTERN_WEIGHTS),
-            described.nonfinite and bool(draws.below(f"nonfinite {slot.name}", 2)),
-            draw_layout(draws, slot.name, described.layouts),
+    def _draw_content(self, slot: _Slot) -> Content:
+        choices, described = self.value_choices, slot.described
+        shared = choices.below("own patterns", 3) < 2
+        return Content(
+            self.choices.pick(f"dtype {described.dtypes}", described.dtypes),
+            choices.weighted("pattern" if shared else f"pattern {slot.name}", patterns.PATTERN_WEIGHTS),
+            described.nonfinite and bool(choices.below(f"nonfinite {slot.name}", 2)),
+            draw_layout(choices, slot.name, described.layouts),
         )
 
     def domain(self) -> Domain:
@@ -234,7 +259,7 @@ class Recipe:
 
     def resized(self, sizes: Mapping[str, int]) -> tuple[Domain, tuple[Any, ...], dict[str, Any]] | None:
         try:
-            recipe = Recipe(self.menu, self.draws, self.value_draws, sizes)
+            recipe = Recipe(self.space, self.choices, self.value_choices, sizes)
             others = tuple(
                 None if leaves(slots) else a for slots, a in zip(recipe.template, recipe.arguments, strict=True)
             )
@@ -268,7 +293,14 @@ class Recipe:
         inputs = map_leaves(lambda leaf: arrays[leaf.name] if isinstance(leaf, _Slot) else leaf, self.arguments)
         example = Example(*inputs, attrs=self.attrs, _domain=domain)
         example.make_upstream = self.make_upstream
-        return example
+        return example if len(example.roles) == len(example.arrays) else _with_fixed_arrays(example, self.space.names)
+
+    @property
+    def key(self) -> Hashable:
+        """Equal for recipes that build equal examples."""
+        given = [each for each in (*self.arguments, *self.attrs.values()) if not isinstance(each, _Slot)]
+        shapes = [self._shape(slot) for slot in self.slots]
+        return repr((shapes, self.sizes, self.contents, self.seed, self.make_upstream.args)), fingerprint(given)
 
     @property
     def patterns(self) -> set[str]:
@@ -277,19 +309,30 @@ class Recipe:
         return {pattern for pattern, _ in used} | {"inf and NaN" for _, nonfinite in used if nonfinite}
 
 
+def _with_fixed_arrays(example: Example, names: Sequence[str]) -> Example:
+    """Gives the arrays that were not described a role in which shrinking leaves them alone."""
+    described = {role.name: role for role in example.roles}
+    guessed = guess_domain(example.arrays, array_names(example.inputs, names)).roles
+    roles = [
+        described.get(role.name) or replace(role, axes=(None,) * len(role.axes), below=None, total=None, fixed=True)
+        for role in guessed
+    ]
+    return example.changed(domain=replace(example.domain, roles=tuple(roles)))
+
+
 def _holds_arrays(described: Any) -> bool:
     return isinstance(described, Array | ListOf | Optional)
 
 
-def draw_layout(draws: Draws, name: str, layouts: Sequence[str]) -> str:
-    return draws.weighted(f"layout {name}", {layout: 7 if layout == "C" else 1 for layout in layouts})
+def draw_layout(choices: Choices, name: str, layouts: Sequence[str]) -> str:
+    return choices.weighted(f"layout {name}", {layout: 7 if layout == "C" else 1 for layout in layouts})
 
 
-def draw_upstream(draws: Draws, input_layouts: Sequence[Sequence[str]]) -> partial[Upstream]:
+def draw_upstream(choices: Choices, input_layouts: Sequence[Sequence[str]]) -> partial[Upstream]:
     """The upstream gradient comes in the layouts that every input allows."""
     layouts = [layout for layout in LAYOUTS if all(layout in allowed for allowed in input_layouts)] or ["C"]
-    pattern = draws.weighted("upstream pattern", patterns.UPSTREAM_PATTERNS)
-    return partial(fill_upstream, draws.seed(), pattern, draw_layout(draws, "upstream", layouts))
+    pattern = choices.weighted("upstream pattern", patterns.UPSTREAM_PATTERNS)
+    return partial(fill_upstream, choices.seed(), pattern, draw_layout(choices, "upstream", layouts))
 
 
 def fill_upstream(seed: int, pattern: str, layout: str, outputs: Sequence[np.ndarray]) -> Upstream:

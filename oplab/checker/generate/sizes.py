@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Collection, Mapping, Sequence
 
-from oplab.checker.generate.draws import Draws
+from oplab.checker.generate.choices import Choices
 
 _MODES = {"tiny": 16, "small": 24, "empty": 7, "equal": 8, "medium": 10, "long": 25, "two tiles": 8, "three tiles": 2}
 _POWERS = (8, 16, 16, 32, 32, 64, 64, 128, 128, 256, 256, 512, 1024, 1024, 2048, 4096)
@@ -15,30 +15,30 @@ _LONG_AXES = {"long": 1, "two tiles": 2, "three tiles": 3}
 
 
 def draw_sizes(
-    draws: Draws, names: Sequence[str], allowed: Mapping[str, Sequence[int]], indexed: Collection[str]
+    choices: Choices, names: Sequence[str], allowed: Mapping[str, Sequence[int]], indexed: Collection[str]
 ) -> dict[str, int]:
     """A size for each name. An `indexed` axis may outgrow a 16-bit index."""
-    mode = draws.weighted("mode", _MODES)
+    mode = choices.weighted("mode", _MODES)
     free = [name for name in names if len(allowed[name]) > 1]
     chosen = []
     for turn in range(min(_LONG_AXES.get(mode, int(mode == "empty")), len(free))):
-        chosen.append(free.pop(draws.below(f"chosen {turn}", len(free))))
+        chosen.append(free.pop(choices.below(f"chosen {turn}", len(free))))
 
     def size(name: str) -> int:
         limit, label = allowed[name], f"size {name}"
         if name in chosen:
-            wanted = 0 if mode == "empty" else _long_size(draws, label, mode, name in indexed)
+            wanted = 0 if mode == "empty" else _long_size(choices, label, mode, name in indexed)
             return limit[min(bisect_left(limit, wanted), len(limit) - 1)]
         if mode == "equal":
-            return limit[min(bisect_left(limit, 2 + draws.below("equal size", 7)), len(limit) - 1)]
-        choices = {"tiny": 2, "small": 6, "medium": 24 if len(names) < 4 else 9, "long": 4}.get(mode, 2)
-        return limit[min(int(limit[0] == 0) + draws.below(label, choices), len(limit) - 1)]
+            return limit[min(bisect_left(limit, 2 + choices.below("equal size", 7)), len(limit) - 1)]
+        spread = {"tiny": 2, "small": 6, "medium": 24 if len(names) < 4 else 9, "long": 4}.get(mode, 2)
+        return limit[min(int(limit[0] == 0) + choices.below(label, spread), len(limit) - 1)]
 
     return {name: size(name) for name in names}
 
 
-def _long_size(draws: Draws, label: str, mode: str, indexed: bool) -> int:
+def _long_size(choices: Choices, label: str, mode: str, indexed: bool) -> int:
     if mode != "long":
-        return draws.pick(label, _TILES if mode == "two tiles" else _TILES[:6])
-    power = draws.pick(label, _POWERS + _PAST_16_BITS if indexed else _POWERS)
-    return power + draws.pick("beside", (1, 1, 0, -1, 3, power // 4 + 1, power // 2, power // 2 + 3))
+        return choices.pick(label, _TILES if mode == "two tiles" else _TILES[:6])
+    power = choices.pick(label, _POWERS + _PAST_16_BITS if indexed else _POWERS)
+    return power + choices.pick("beside", (1, 1, 0, -1, 3, power // 4 + 1, power // 2, power // 2 + 3))

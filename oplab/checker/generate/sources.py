@@ -1,20 +1,23 @@
-"""The four things that `inputs` can be, behind one interface."""
+"""A case's inputs as one Hypothesis strategy of proposals: examples that are not built until they are wanted."""
 
 from __future__ import annotations
 
-import pickle
-from collections.abc import Callable, Hashable, Mapping, Sequence
+import functools
+import random
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from hypothesis import strategies as st
 
-from oplab.checker.arrangement import layout_name
-from oplab.checker.domain import guess_domain
-from oplab.checker.example import Example, array_names, arrays_in
-from oplab.checker.generate.draws import BLOCK_BYTES, Draws
-from oplab.checker.generate.recipe import Menu, Recipe, Unsatisfiable, draw_upstream
+from oplab.checker.generate.choices import Choices
+from oplab.checker.generate.drawing import Drawing
+from oplab.checker.generate.recipe import InputSpace, Recipe, Unsatisfiable, draw_upstream
+from oplab.checker.model.case import Case, Described, Drawn
+from oplab.checker.model.domain import guess_domain
+from oplab.checker.model.example import Example, array_names, arrays_in, fingerprint
+from oplab.checker.model.layouts import layout_name
 from oplab.errors import DefinitionError, InputError
 from oplab.inputs import Signature
 from oplab.inputs.arrays import LAYOUTS
@@ -22,99 +25,118 @@ from oplab.inputs.matching import described_operands, require_indexing_values
 from oplab.inputs.signature import array_of
 from oplab.types import is_float
 
-_BLOCKS = st.binary(min_size=BLOCK_BYTES, max_size=BLOCK_BYTES)
 _LARGE = 100_000
+_DRAWS_PER_EXAMPLE = 4
 
 
 @dataclass(frozen=True)
-class Proposal:
-    """An example that is not built until it is wanted. Equal keys build equal examples."""
+class Given:
+    """Arrays that the user or a strategy of theirs gave, and how to make the upstream gradient."""
 
-    key: Hashable
-    build: Callable[[], Example]
+    given: Example
+    make_upstream: functools.partial[Any]
     patterns: set[str] = field(default_factory=set)
+
+    def example(self) -> Example:
+        return self.given.changed(make_upstream=self.make_upstream) if self.given.upstream is None else self.given
+
+    @property
+    def key(self) -> Hashable:
+        return fingerprint([self.given.inputs, self.given.attrs, *self.given.attrs.values(), self.make_upstream.args])
+
+
+Proposal = Recipe | Given
 
 
 class Source:
-    strategy: st.SearchStrategy[Any] = _BLOCKS
-    most_examples: int | None = None
-    """For a source that has only so many examples to give."""
-    shrink_attempts = 0
-    """How many smaller examples Hypothesis may try, before the array-level shrinker takes over."""
+    def __init__(self, case: Case, seed: int) -> None:
+        self.inputs, self.names, self.seed = case.inputs, case.argument_names, seed
+        self.most_examples: int | None = None
+        """For a source that has only so many examples to give."""
+        self.shrink_attempts = 0
+        """How many simpler proposals Hypothesis may try, before the array-level shrinker takes over."""
+        if isinstance(inputs := case.inputs, Described):
+            self.spaces = [
+                InputSpace(each, self.names, inputs.least_size, inputs.max_elements) for each in inputs.signatures
+            ]
+            self.embedded = [_embedded_strategies(each) for each in inputs.signatures]
+            self.shrink_attempts = 150 if any(self.embedded) else 0 if inputs.shapes else 30
+        elif isinstance(inputs, Drawn):
+            self.shrink_attempts = 400
+        else:
+            self.most_examples = 8 if case.backward and inputs.upstream is None and inputs.size < _LARGE else 1
 
-    def __init__(self) -> None:
-        self.slots: dict[str, int] = {}
+    def drawing(self, examples: int) -> Drawing[Proposal]:
+        """The same proposals each time, and enough of them to make up for those outside the domain."""
+        count = examples * _DRAWS_PER_EXAMPLE + 10
+        return Drawing(_proposals(self), self.seed, count, independent=not isinstance(self.inputs, Drawn))
 
-    def propose(self, drawn: Any) -> Proposal:
-        """Raises `Unsatisfiable` if nothing valid follows from what was drawn."""
-        raise NotImplementedError
+    def propose(self, draw: Callable[[Any], Any]) -> Proposal | None:
+        choices = Choices(lambda count: draw(_below(count)))
+        try:
+            if isinstance(self.inputs, Described):
+                return self._recipe(self.inputs, draw, choices)
+            example = self._drawn(self.inputs, draw) if isinstance(self.inputs, Drawn) else self.inputs
+            # Arrays that are all contiguous say nothing of whether the backward takes other layouts.
+            layouts = [layout for layout in LAYOUTS if layout == "C" or layout in map(layout_name, example.arrays)]
+            return Given(example, draw_upstream(choices, [layouts]))
+        except Unsatisfiable:
+            return None
+        finally:
+            choices.draw = None
+
+    def _recipe(self, inputs: Described, draw: Callable[[Any], Any], choices: Choices) -> Recipe:
+        shape = choices
+        if inputs.shapes:
+            which = choices.below("shared shape", inputs.shapes)
+            shape = Choices(random.Random(f"{self.seed} {which}").randrange if which else None)
+        position = shape.below("signature", len(self.spaces))
+        space = self.spaces[position]
+        if given := {where: draw(strategy) for where, strategy in self.embedded[position].items()}:
+            arguments = [given.get(at, each) for at, each in enumerate(space.signature.arguments)]
+            attrs = {name: given.get(name, each) for name, each in space.signature.attrs.items()}
+            space = replace(space, signature=space.signature.changed(arguments, attrs))
+        recipe = Recipe(space, shape, choices)
+        shape.draw = None
+        return recipe
+
+    def _drawn(self, inputs: Drawn, draw: Callable[[Any], Any]) -> Example:
+        drawn = draw(inputs.arguments)
+        attrs = {
+            name: draw(each) if isinstance(each, st.SearchStrategy) else each for name, each in inputs.attrs.items()
+        }
+        is_whole_call = isinstance(drawn, tuple) or (isinstance(drawn, list) and len(self.names) > 1)
+        arguments = tuple(drawn) if is_whole_call else (drawn,)
+        domain = guess_domain(arrays_in(arguments), array_names(arguments, self.names), opaque=True)
+        return Example(*arguments, attrs=attrs, _domain=domain)
 
     def admits(self, example: Example) -> bool:
         """Whether an example saved by an earlier run is still a valid input."""
-        return False
+        if isinstance(self.inputs, Described):
+            return any(_fits(space, example) for space in self.spaces)
+        return isinstance(self.inputs, Drawn) and len(example.inputs) == len(self.names)
 
 
-class Described(Source):
-    """Descriptions. Strategies and concrete values may stand among them."""
-
-    def __init__(self, menus: Sequence[Menu], shapes: int | None = None) -> None:
-        """With a number of `shapes`, later examples take those of the first so many, and vary only the values."""
-        super().__init__()
-        self.menus, self.shapes = menus, shapes
-        self.first_blocks: list[bytes] = []
-        self.embedded = [_embedded_strategies(menu.signature) for menu in menus]
-        self.strategy = (
-            st.tuples(*map(st.fixed_dictionaries, self.embedded), _BLOCKS) if any(self.embedded) else _BLOCKS
-        )
-        self.shrink_attempts = 150 if any(self.embedded) else 0 if shapes else 30
-
-    def propose(self, drawn: Any) -> Proposal:
-        block, values = (drawn[-1], drawn[:-1]) if any(self.embedded) else (drawn, self.embedded)
-        draws, value_draws = Draws(self._shape_block(block), self.slots), Draws(block, self.slots)
-        which = draws.below("signature", len(self.menus))
-        menu, given = self.menus[which], values[which]
-        if given:
-            signature = menu.signature
-            arguments = [given.get(position, each) for position, each in enumerate(signature.arguments)]
-            attrs = {name: given.get(name, each) for name, each in signature.attrs.items()}
-            menu = replace(menu, signature=signature.changed(arguments, attrs))
-        recipe = Recipe(menu, draws, value_draws)
-        key = (*draws.made.items(), *value_draws.made.items(), _fingerprint(list(given.values())))
-        return Proposal(key, lambda: _with_fixed_arrays(recipe.example(), menu), recipe.patterns)
-
-    def _shape_block(self, block: bytes) -> bytes:
-        if self.shapes and len(self.first_blocks) == self.shapes:
-            return self.first_blocks[block[-1] % self.shapes]
-        self.first_blocks += [block] if self.shapes else []
-        return block
-
-    def admits(self, example: Example) -> bool:
-        return any(_fits(menu, example) for menu in self.menus)
+@st.composite
+def _proposals(draw: Callable[[Any], Any], source: Source) -> Proposal | None:
+    return source.propose(draw)
 
 
-def _embedded_strategies(signature: Signature) -> dict[Any, st.SearchStrategy[Any]]:
+@functools.cache
+def _below(count: int) -> st.SearchStrategy[int]:
+    return st.integers(0, count - 1)
+
+
+def _embedded_strategies(signature: Signature) -> Mapping[Any, st.SearchStrategy[Any]]:
     described: dict[Any, Any] = {**dict(enumerate(signature.arguments)), **signature.attrs}
     return {where: each for where, each in described.items() if isinstance(each, st.SearchStrategy)}
 
 
-def _with_fixed_arrays(example: Example, menu: Menu) -> Example:
-    """Gives the arrays that were not described a role in which shrinking leaves them alone."""
-    if len(example.roles) == len(example.arrays):
-        return example
-    described = {role.name: role for role in example.roles}
-    guessed = guess_domain(example.arrays, array_names(example.inputs, menu.names)).roles
-    roles = [
-        described.get(role.name) or replace(role, axes=(None,) * len(role.axes), below=None, total=None, fixed=True)
-        for role in guessed
-    ]
-    return example.changed(domain=replace(example.domain, roles=tuple(roles)))
-
-
-def _fits(menu: Menu, example: Example) -> bool:
-    signature = menu.signature
+def _fits(space: InputSpace, example: Example) -> bool:
+    signature = space.signature
     if len(example.inputs) != len(signature.arguments) or example.attrs.keys() != signature.attrs.keys():
         return False
-    operands = dict(zip(menu.names, example.inputs, strict=True))
+    operands = dict(zip(space.names, example.inputs, strict=True))
     if any(
         array_of(d) and not arrays_in(x) and x is not None
         for d, x in zip(signature.arguments, example.inputs, strict=True)
@@ -138,59 +160,3 @@ def _fits(menu: Menu, example: Example) -> bool:
             ):
                 return False
     return True
-
-
-class Concrete(Source):
-    """One call. Only the upstream gradient varies, and only if it was not given."""
-
-    def __init__(self, example: Example, needs_upstream: bool) -> None:
-        super().__init__()
-        self.example = example
-        varies = needs_upstream and example.upstream is None
-        self.most_examples = 8 if varies and example.size < _LARGE else 1
-
-    def propose(self, drawn: bytes) -> Proposal:
-        draws = Draws(drawn, self.slots)
-        return Proposal(drawn, lambda: _with_drawn_upstream(self.example, draws))
-
-
-def _with_drawn_upstream(example: Example, draws: Draws) -> Example:
-    if example.upstream is not None:
-        return example
-    # Arrays that are all contiguous say nothing of whether the backward takes other layouts.
-    layouts = [layout for layout in LAYOUTS if layout == "C" or layout in map(layout_name, example.arrays)]
-    return example.changed(make_upstream=draw_upstream(draws, [layouts]))
-
-
-class Drawn(Source):
-    """A Hypothesis strategy for the one argument, or for a tuple of all of them."""
-
-    shrink_attempts = 400
-
-    def __init__(self, arguments: st.SearchStrategy[Any], names: Sequence[str], attrs: Mapping[str, Any]) -> None:
-        super().__init__()
-        drawn_attrs = {
-            name: each if isinstance(each, st.SearchStrategy) else st.just(each) for name, each in attrs.items()
-        }
-        self.strategy = st.tuples(arguments, st.fixed_dictionaries(drawn_attrs), _BLOCKS)
-        self.names = names
-
-    def propose(self, drawn: Any) -> Proposal:
-        arguments, attrs, block = drawn
-        whole_call = isinstance(arguments, tuple) or (isinstance(arguments, list) and len(self.names) > 1)
-        inputs = tuple(arguments) if whole_call else (arguments,)
-        domain = guess_domain(arrays_in(inputs), array_names(inputs, self.names), opaque=True)
-        draws = Draws(block, self.slots)
-        example = _with_drawn_upstream(Example(*inputs, attrs=attrs, _domain=domain), draws)
-        return Proposal((_fingerprint([inputs, attrs]), tuple(draws.made.items())), lambda: example)
-
-    def admits(self, example: Example) -> bool:
-        return len(example.inputs) == len(self.names)
-
-
-def _fingerprint(values: list[Any]) -> bytes:
-    arrays = arrays_in(values)
-    return pickle.dumps([repr(values), [(array.tobytes(), array.strides) for array in arrays]]) if values else b""
-
-
-__all__ = ["Concrete", "Described", "Drawn", "Proposal", "Source", "Unsatisfiable"]

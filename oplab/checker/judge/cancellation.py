@@ -11,10 +11,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from oplab.checker.example import Example
 from oplab.checker.generate.patterns import ordinary
-from oplab.checker.judge.oracle import Arrays, magnitude
+from oplab.checker.judge.comparison import magnitude
+from oplab.checker.judge.oracle import Arrays
 from oplab.checker.judge.rounding import LARGE, Rounding
+from oplab.checker.model.example import Example
 from oplab.types import is_float
 
 _DEGENERATE = 30

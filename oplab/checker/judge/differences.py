@@ -13,8 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from oplab.checker.example import Example
-from oplab.checker.judge.oracle import Arrays, Oracle, limits_of
+from oplab.checker.judge.oracle import Arrays, Oracle
+from oplab.checker.model.example import Example
+from oplab.checker.model.precision import Precision
 from oplab.types import is_float
 
 _FINE_STEP = 2.0**-24
@@ -84,7 +85,7 @@ class FlatInputs:
             others, role = sizes[finite & (sizes > 0)], self.example.roles[position]
             usual = np.median(others) if others.size else 1 if role.guessed else max(abs(role.low), abs(role.high))
             sizes[sizes == 0] = min(usual, 1)
-        np.maximum(sizes, limits_of(self.example.arrays[position].dtype)[0], out=sizes)
+        np.maximum(sizes, Precision.of(self.example.arrays[position].dtype).tiny, out=sizes)
         return np.ldexp(finite.astype(self.dtype), np.frexp(sizes)[1] - 1)
 
     @cached_property
@@ -113,10 +114,10 @@ class FlatInputs:
 @dataclass(frozen=True)
 class Slope:
     value: float
-    doubt: float
+    uncertainty: float
     """How far the true slope, or a valid subgradient, may lie from `value`."""
     kink: float = 0.0
-    """The share of `doubt` that comes from the left and right slopes differing."""
+    """The share of `uncertainty` that comes from the left and right slopes differing."""
 
 
 class Differences:
@@ -155,7 +156,7 @@ class Differences:
         return left, right
 
     def estimate(self, direction: Direction) -> Slope | None:
-        """A quick slope. Its doubt is what is likely, not what is possible: enough to suspect, not to accuse."""
+        """A quick slope. Its uncertainty is what is likely, not what is possible: enough for a closer look."""
         step = _FINE_STEP if self.is_fine else 2.0 ** round(0.4 * math.log2(self.oracle.epsilon))
         if (fine := self.quotients(direction, step)) is None:
             return None
@@ -173,12 +174,12 @@ class Differences:
         gap *= self.weights
         kink = min(float(abs(gap).sum(dtype=np.float64)), 3 * norm(gap)) / 2
         slope = Slope(dot(self.weights, central), 3 * noise + kink, kink)
-        return slope if math.isfinite(slope.value + slope.doubt) else None
+        return slope if math.isfinite(slope.value + slope.uncertainty) else None
 
     def bound(self, direction: Direction, rows: np.ndarray, noise: np.ndarray) -> tuple[Slope, np.ndarray] | None:
-        """A slope to accuse by, and each output's own. `noise` is the oracle's rounding in those `rows`.
+        """A slope with a strict bound, and each output's own. `noise` is the oracle's rounding in those `rows`.
 
-        Steps grow while rounding dominates, and no further: a coarser step could jump a whole wave and look calm.
+        Steps grow while rounding dominates, and no further: a coarser step could jump a whole wave and look flat.
         """
         step = FINEST_STEP if self.is_fine else 4 * self.oracle.epsilon
         if (finer := self.quotients(direction, step, rows)) is None:
@@ -200,7 +201,7 @@ class Differences:
                 break
         weights = self.weights[rows]
         slope = Slope(dot(weights, central), dot(abs(weights), widths), dot(abs(weights), kinks))
-        return (slope, central) if math.isfinite(slope.value + slope.doubt) else None
+        return (slope, central) if math.isfinite(slope.value + slope.uncertainty) else None
 
     def at(self, start: np.ndarray, direction: Direction, step: float = 2.0**-38) -> float:
         """The slope at another point, for a fine oracle; NaN if it has none."""

@@ -1,6 +1,6 @@
-"""Looks for a wrong entry in a claimed gradient: a few cheap directions, then halving down to the culprit.
+"""Looks for a wrong entry in a claimed gradient: a few cheap directions, then halving down to one entry.
 
-This only raises suspicion. `Accusation` decides.
+This only finds candidates. `EntryCheck` decides.
 """
 
 from __future__ import annotations
@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from oplab.checker.failure import Fault, format_index, format_number, format_pair, unravel
-from oplab.checker.judge.accusation import Accusation, Claim
+from oplab.checker.judge.comparison import magnitude
 from oplab.checker.judge.differences import Direction, Slope, multipliers, norm
+from oplab.checker.judge.entry import Claim, EntryCheck
 from oplab.checker.judge.evidence import Evidence
-from oplab.checker.judge.oracle import magnitude
 from oplab.checker.judge.rounding import LARGE
+from oplab.checker.model.failure import Fault, format_index, format_number, format_pair, unravel
 from oplab.types import format_shape
 
 _ONE_BY_ONE = 4
@@ -97,20 +97,20 @@ class GradientJudge:
             terms.size / self.flat.values.size
         )
         error = abs(claimed - slope.value)
-        suspicion = error / (slope.doubt + rounding + 1e-300) if math.isfinite(error) else math.inf
+        suspicion = error / (slope.uncertainty + rounding + 1e-300) if math.isfinite(error) else math.inf
         self._note(slope, claimed, suspicion)
         return suspicion, slope
 
     def _note(self, slope: Slope, claimed: float, suspicion: float) -> None:
         fine = self.claim.differences.is_fine
-        # A slope that disputes the claim may be a jump, so it is left for an accusation to measure.
-        self.evidence.nonzero |= (abs(slope.value) > 100 * slope.doubt and suspicion <= 1) or (
+        # A slope that disputes the claim may be a jump, so it is left for `EntryCheck` to measure.
+        self.evidence.nonzero |= (abs(slope.value) > 100 * slope.uncertainty and suspicion <= 1) or (
             claimed != 0 and not fine
         )
-        if slope.doubt <= max(abs(slope.value), abs(claimed), self.output_rounding if fine else 0):
+        if slope.uncertainty <= max(abs(slope.value), abs(claimed), self.output_rounding if fine else 0):
             self.informative = True
         else:
-            self.skipped.add("not smooth" if slope.kink > slope.doubt / 2 else "too noisy")
+            self.skipped.add("not smooth" if slope.kink > slope.uncertainty / 2 else "too noisy")
 
     def _searches(self) -> Iterator[_Units]:
         sizes = np.where(self.claim.judged, self.flat.sizes, 0)
@@ -156,7 +156,7 @@ class GradientJudge:
             suspicion, start, stop = max(halves)
         if suspicion > 1:
             direction = units.direction(start, stop)
-            self._accuse(
+            self._examine(
                 Direction(direction.entries, np.full_like(direction.amounts, self.flat.sizes[direction.first]))
             )
 
@@ -171,17 +171,17 @@ class GradientJudge:
         as_before = max(abs(got - focus.got), abs(expected - focus.expected)) < abs(got - expected) / 8
         if as_before and self.example.size >= LARGE // 16:
             raise self._fault(direction, slope.value, suspicion)
-        self._accuse(direction)
+        self._examine(direction)
 
     # Verdicts
 
-    def _accuse(self, direction: Direction) -> None:
-        accusation = Accusation(self.claim, direction)
-        if accusation.holds():
-            raise self._fault(direction, accusation.slope, accusation.severity)
-        self.evidence.nonzero |= accusation.has_a_slope
-        if accusation.excuse:
-            self.skipped.add(accusation.excuse)
+    def _examine(self, direction: Direction) -> None:
+        entry_check = EntryCheck(self.claim, direction)
+        if entry_check.is_wrong():
+            raise self._fault(direction, entry_check.slope, entry_check.severity)
+        self.evidence.nonzero |= entry_check.has_a_slope
+        if entry_check.undecided:
+            self.skipped.add(entry_check.undecided)
 
     def _judge_nonfinite(self) -> None:
         broken = np.flatnonzero(self.claim.judged & ~np.isfinite(self.claim.values))
@@ -203,7 +203,7 @@ class GradientJudge:
             entry = int(strength.argmax())
             direction = self.flat.coordinate(entry)
             slope = self.claim.estimate(direction)
-            threshold = max(Accusation(self.claim, direction).threshold(), slope.doubt if slope else math.inf)
+            threshold = max(EntryCheck(self.claim, direction).threshold(), slope.uncertainty if slope else math.inf)
             self.evidence.record_resolution(threshold / float(strength[entry]))
 
     def _fault(self, direction: Direction, slope: float, severity: float) -> Fault:

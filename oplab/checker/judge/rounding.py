@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from oplab.checker.generate.patterns import ordinary
-from oplab.checker.judge.oracle import Arrays, Oracle, magnitude
+from oplab.checker.judge.comparison import distance, magnitude
+from oplab.checker.judge.oracle import Arrays, Oracle
 from oplab.types import is_float
 
 NEAR_ULPS = 16
@@ -29,18 +30,6 @@ def ulps_allowed(epsilon: float, terms: Any = 1) -> Any:
     summed = np.maximum(16 * np.sqrt(terms), terms / 4)
     # 16-bit kernels are expected to accumulate in float32.
     return summed if epsilon <= _SINGLE else 8 + summed * _SINGLE / epsilon
-
-
-def distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """`|first - second|` in float64: 0 where both are the same inf or NaN, and inf where only one is."""
-    if not is_float(first.dtype) and not is_float(second.dtype):
-        return np.where(first == second, 0.0, np.inf)
-    gap = np.asarray(np.subtract(first, second, dtype=np.float64))
-    np.abs(gap, out=gap)
-    if np.isnan(gap.max(initial=0)):
-        same = (first == second) | (np.isnan(first) & np.isnan(second))
-        np.copyto(gap, np.where(same, 0.0, np.inf), where=np.isnan(gap))
-    return gap
 
 
 class Rounding:
@@ -70,11 +59,13 @@ class Rounding:
         if self.example.float_positions:
             steps = [
                 self.measure_ordinary_scale,
-                partial(self.climb, 1, NEAR_ULPS),
+                partial(self.measure_sensitivity, 1, NEAR_ULPS),
                 self.count_terms,
-                partial(self.climb, 4 * NEAR_ULPS),
+                partial(self.measure_sensitivity, 4 * NEAR_ULPS),
             ]
-            steps += [partial(self.climb, 1)] * (rounds - 1 if self.example.size < LARGE else 0)
+            # Each element is another chance of that, so more of them take more rounds.
+            rounds += self.example.size.bit_length() // 4 if rounds > 1 else 0
+            steps += [partial(self.measure_sensitivity, 1)] * (rounds - 1 if self.example.size < LARGE else 0)
         yield
         for step in steps:
             step()
@@ -85,7 +76,7 @@ class Rounding:
             pass
         return self
 
-    def climb(self, first_ulps: float, last_ulps: float = np.inf) -> None:
+    def measure_sensitivity(self, first_ulps: float, last_ulps: float = np.inf) -> None:
         """One ulp alone is not enough: an output may be flat at the example and steep close by."""
         ulps = first_ulps
         while ulps <= last_ulps and ulps * self.epsilon <= 2:

@@ -7,21 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from oplab.checker.example import Example
-from oplab.checker.failure import Fault, format_index, format_pair, unravel
+from oplab.checker.execute import poison
 from oplab.checker.judge.cancellation import allow_for_cancellation
+from oplab.checker.judge.comparison import Mismatch, distance, magnitude
 from oplab.checker.judge.evidence import Evidence
-from oplab.checker.judge.oracle import Oracle, Reference, epsilon_of, limits_of, magnitude
-from oplab.checker.judge.rounding import LARGE, Rounding, distance
-from oplab.checker.run import poison
-from oplab.checker.run.runner import output_labels
-from oplab.checker.subject import Subject
+from oplab.checker.judge.oracle import Oracle, Reference
+from oplab.checker.judge.rounding import LARGE, Rounding
+from oplab.checker.model.case import Case
+from oplab.checker.model.example import Example
+from oplab.checker.model.failure import Fault, format_index, output_labels
+from oplab.checker.model.precision import Precision
 from oplab.errors import DefinitionError
 from oplab.types import TensorType, format_shape, is_float, kind_of, shapes_agree
 
-_HAIR = 2.0**-44
+_TINY_MOVE = 2.0**-44
 _LEAST_JUMP = 2.0**-22
-"""Over a hair, a steep slope or the reference's own rounding changes an output by less than this."""
+"""Over so small a move, a steep slope or the reference's own rounding changes an output by less than this."""
 
 
 def typed_outputs(
@@ -78,7 +79,7 @@ def errors_of(got: np.ndarray, expected: np.ndarray) -> np.ndarray:
     errors = distance(got, expected)
     if errors.max(initial=0) == np.inf:
         # An inf is as near as the dtype gets to anything past its largest number.
-        largest = limits_of(got.dtype)[1]
+        largest = Precision.of(got.dtype).largest
         overflowed = np.isinf(got) & (np.sign(got) == np.sign(expected)) & np.isfinite(expected)
         np.copyto(errors, np.maximum(largest - abs(expected.astype(np.float64)), 0), where=overflowed)
     return errors
@@ -86,14 +87,14 @@ def errors_of(got: np.ndarray, expected: np.ndarray) -> np.ndarray:
 
 class ValueJudge:
     def __init__(
-        self, subject: Subject, reference: Reference, oracle: Oracle, rng: np.random.Generator, evidence: Evidence
+        self, case: Case, reference: Reference, oracle: Oracle, rng: np.random.Generator, evidence: Evidence
     ) -> None:
-        self.subject, self.reference, self.oracle, self.rng, self.evidence = subject, reference, oracle, rng, evidence
+        self.case, self.reference, self.oracle, self.rng, self.evidence = case, reference, oracle, rng, evidence
         self.example = oracle.example
 
     def judge(self, outputs: Sequence[np.ndarray]) -> None:
         """Raises a `Fault` for an error that rounding cannot explain."""
-        epsilon = epsilon_of([*self.example.arrays, *outputs])
+        epsilon = Precision.coarsest([*self.example.arrays, *outputs]).epsilon
         rounding = Rounding(self.oracle, epsilon + self.oracle.epsilon, self.rng)
         errors = [errors_of(got, expected) for got, expected in zip(outputs, self.oracle.value, strict=True)]
         first_look = None
@@ -111,7 +112,7 @@ class ValueJudge:
         self._record(outputs, rounding)
 
     def _measurements(self, rounding: Rounding) -> Iterator[None]:
-        if self.subject.has_own_tolerance:
+        if self.case.tolerance.is_given:
             yield
             return
         yield from rounding.measurements()
@@ -119,23 +120,23 @@ class ValueJudge:
         yield
 
     def _tolerance(self, rounding: Rounding, position: int, output: np.ndarray) -> Any:
-        if self.subject.has_own_tolerance:
+        if self.case.tolerance.is_given:
             expected = self.oracle.value[position]
             if not is_float(output.dtype):
                 return 0.0
             # The reference is compared as if it had been rounded to the output's dtype.
             rounded = distance(expected.astype(output.dtype), expected)
-            return np.nan_to_num(self.subject.own_tolerance(expected.astype(np.float64)) + rounded, posinf=0)
+            return np.nan_to_num(self.case.tolerance.at(expected.astype(np.float64)) + rounded, posinf=0)
         if not is_float(output.dtype):
             return np.where(np.isinf(rounding.unit(position)), np.inf, 0.0)
-        return rounding.tolerance(position) + limits_of(output.dtype)[0] * (
+        return rounding.tolerance(position) + Precision.of(output.dtype).tiny * (
             1 if output.itemsize > 2 else rounding.epsilon
         )
 
     def _wrong_side_of_a_jump(
         self, suspects: list[np.ndarray], errors: list[np.ndarray], rounding: Rounding
     ) -> list[np.ndarray]:
-        """On small whole and half numbers nothing is rounded, so `<` for `<=` or a tie broken wrongly has no excuse."""
+        """On small whole and half numbers nothing is rounded, so `<` for `<=` or a tie broken wrongly is a fault."""
         example, none = self.example, [np.zeros((), bool)] * len(suspects)
         if not any(mask.any() for mask in suspects) or example.size > 64 or self.reference.takes_float64 is False:
             return none
@@ -148,7 +149,7 @@ class ValueJudge:
             narrow = self.reference.call(example.changed(arrays=narrowed), narrowed, wide=False)
         except Exception:
             narrow = self.oracle.value
-        moved = [outputs for _ in range(3) for outputs in rounding.moved_by(_HAIR)]
+        moved = [outputs for _ in range(3) for outputs in rounding.moved_by(_TINY_MOVE)]
         wrong = []
         for position, expected in enumerate(self.oracle.value):
             error = np.minimum(errors[position], 1e4)
@@ -176,9 +177,8 @@ class ValueJudge:
     ) -> Fault:
         got, expected, label = outputs[position], self.oracle.value[position], output_labels(len(outputs))[position]
         tolerance = np.broadcast_to(self._tolerance(rounding, position, got), got.shape)
-        excess = np.where(wrong, np.where(errors > tolerance, errors / tolerance, np.inf), 0)
-        index = unravel(excess.argmax(), got.shape)
-        have, want = format_pair(got[index], expected[index])
+        mismatch = Mismatch.at(got, expected, wrong, errors, tolerance)
+        index, (have, want) = mismatch.index, mismatch.values
         where = "" if got.size == 1 and len(outputs) == 1 else f"{label}{format_index(index)} is "
         message = f"{where}{have} where the reference has {want}"
         nonfinite = is_float(got.dtype) and not (np.isfinite(got[index]) and np.isfinite(expected[index]))
@@ -186,10 +186,9 @@ class ValueJudge:
             message += ": it was read from outside an input"
         elif nonfinite and poison.is_poison(got, poison.IN_FREE_MEMORY)[index]:
             message += ": it comes from memory that was never written"
-        elif np.isfinite(excess[index]) and not nonfinite and not self.subject.has_own_tolerance:
+        elif np.isfinite(mismatch.severity) and not nonfinite and not self.case.tolerance.is_given:
             message += f" (rounding explains {tolerance[index]:.2g})"
-        details = {"label": label, "got": got, "expected": expected, "wrong": wrong, "index": index}
-        return Fault("nonfinite" if nonfinite else "value", message, severity=float(excess[index]), **details)
+        return mismatch.fault(label, message, "nonfinite" if nonfinite else "value")
 
     def _record(self, outputs: Sequence[np.ndarray], rounding: Rounding) -> None:
         evidence, values = self.evidence, self.oracle.value
@@ -206,14 +205,12 @@ class ValueJudge:
         evidence.nonzero = True
         if self.example.size >= LARGE:
             rounding = self._around_largest(rounding, informative)
-        if not self.subject.has_own_tolerance:
+        if not self.case.tolerance.is_given:
             rounding.measure()
         for position in informative:
             size = abs(rounding.values[position].astype(np.float64))
-            own = self.subject.has_own_tolerance
-            tolerance = (
-                self.subject.own_tolerance(size) if own else self._tolerance(rounding, position, outputs[position])
-            )
+            own = self.case.tolerance.is_given
+            tolerance = self.case.tolerance.at(size) if own else self._tolerance(rounding, position, outputs[position])
             ratios = np.asarray(tolerance / size)
             evidence.record_resolution(float(ratios.min(where=np.isfinite(size) & (size > 0), initial=np.inf)))
 

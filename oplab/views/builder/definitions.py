@@ -10,7 +10,7 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any
 
-from oplab.checker.present.replay import CodeWriter
+from oplab.checker.report.replay import CodeWriter
 from oplab.errors import DefinitionError
 from oplab.operators import Operator
 from oplab.operators.kernel import Hook

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from oplab.checker.present.replay import CodeWriter, TooLarge
+from oplab.checker.report.replay import CodeWriter, TooLarge
 from oplab.errors import InputError
 from oplab.graph import Graph, Node, Value
 from oplab.operators import Operator

@@ -7,11 +7,11 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from oplab.checker.sampling import sample
 from oplab.errors import InputError
 from oplab.operators import Operator
 from oplab.operators.operator import REQUIRED
 from oplab.runtime import Workspace
+from oplab.sampling import sample
 from oplab.views.base import Panel, row
 from oplab.views.builder.call import Call
 from oplab.views.builder.fields import AttributeField, InputField, TensorField

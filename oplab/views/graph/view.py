@@ -11,11 +11,11 @@ import ipywidgets as widgets
 import numpy as np
 
 from oplab.checker import Counterexample, Report, check
-from oplab.checker.sampling import sample
 from oplab.errors import DefinitionError, InputError
 from oplab.graph import Graph, Node
 from oplab.rewrite import Pattern
 from oplab.runtime import Workspace
+from oplab.sampling import sample
 from oplab.timing.clock import format_seconds
 from oplab.views import variables
 from oplab.views.base import Event, Panel, row, set_visible

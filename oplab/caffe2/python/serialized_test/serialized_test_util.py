@@ -20,8 +20,8 @@ from oplab.caffe2.proto.caffe2_pb2 import DeviceOption, OperatorDef
 from oplab.caffe2.python.hypothesis_test_util import HypothesisTestCase
 from oplab.caffe2.trials import Trial, gradient_for
 from oplab.caffe2.wiring import GENERIC
-from oplab.checker.concrete import raise_for
-from oplab.checker.golden import RECORD_VARIABLE, is_recording
+from oplab.checker.report.verdict import raise_for
+from oplab.goldens import RECORD_VARIABLE, is_recording
 
 __all__ = ["SerializedTestCase", "given"]
 __getattr__ = missing_names(__name__)

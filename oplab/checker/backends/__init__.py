@@ -1,0 +1,1 @@
+"""What differs between NumPy, Numba CUDA, PyTorch and JAX, behind one protocol."""

@@ -1,0 +1,103 @@
+"""JAX as a backend."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from oplab.checker.backends.adapter import Adapter
+from oplab.checker.backends.protocol import Backend, map_arrays
+from oplab.checker.model.example import arrays_in
+from oplab.checker.model.failure import NotTried
+from oplab.checker.model.layouts import layout_name
+from oplab.nesting import leaves, with_leaves
+from oplab.types import is_float, kind_of
+
+_NO_DERIVATIVE = (
+    r"Differentiation rule for .* not implemented|callbacks do not support JVP|FFI call .* cannot be differentiated"
+    r"|Reverse-mode differentiation does not work for"
+)
+
+
+class Jax(Backend):
+    compiles_per_shape = True
+
+    @contextlib.contextmanager
+    def placed(self, inputs: Any) -> Iterator[Any]:
+        with _precision_for(inputs):
+            yield map_arrays(_to_jax, inputs)
+
+    def fetch(self, value: Any) -> Any:
+        """Waits for the array, which raises any error from computing it."""
+        return np.array(value) if isinstance(value, jax.Array) else value
+
+    def differentiate(
+        self, function: Callable[..., list[Any]], inputs: tuple[Any, ...], wanted: Sequence[int], upstream: list[Any]
+    ) -> list[np.ndarray | None]:
+        def float_outputs(*chosen: Any) -> list[Any]:
+            replaced = dict(zip(wanted, chosen, strict=True))
+            arguments = with_leaves(inputs, (replaced.get(position, leaf) for position, leaf in enumerate(flat)))
+            return [each for each in function(*arguments) if is_float(jnp.result_type(each))]
+
+        try:
+            with self.placed((leaves(inputs), upstream)) as (flat, cotangents):
+                outputs, pullback = jax.vjp(float_outputs, *(flat[position] for position in wanted))
+                jax.block_until_ready(outputs)
+                return [self.fetch(gradient) for gradient in pullback(cotangents)]
+        except Exception as error:
+            if not re.search(_NO_DERIVATIVE, str(error)):
+                raise
+        return [None] * len(wanted)
+
+    def refusal(self, error: Exception) -> NotTried | None:
+        if re.search(r"(?i)(gradient|derivative) with respect to .* not supported", str(error)):
+            return NotTried(f"{error}\nName that argument in from_jax(..., no_grad=)")
+        return NotTried(error) if re.search(r"Unsupported dtype \w+", str(error)) else None
+
+    def reduce(self, value: Any) -> Any:
+        if isinstance(value, jax.custom_vjp):  # its __new__ wants the function, which pickle does not pass
+            return object.__new__, (type(value),), vars(value)
+        return NotImplemented
+
+    def is_compiled(self, value: Any) -> bool:
+        return type(value).__name__ == "PjitFunction"
+
+    def setup(self, functions: Collection[Any], names: Collection[str]) -> list[Callable[[], Any]]:
+        return [partial(_configure, dict(jax.config.values))]
+
+
+class JaxFunction(Adapter):
+    def _outputs(self, *arguments: Any, **attrs: Any) -> list[Any]:
+        return jax.tree.leaves(self.function(*arguments, **attrs))
+
+
+def _configure(wanted: dict[str, Any]) -> None:
+    for name, value in jax.config.values.items():
+        if wanted.get(name, value) != value:
+            jax.config.update(name, wanted[name])
+
+
+def _precision_for(inputs: Any) -> contextlib.AbstractContextManager[Any]:
+    """64 bits only where the inputs call for them: beside float32, they would widen what the function makes."""
+    dtypes = [array.dtype for array in arrays_in(inputs)]
+    deciding = [dtype for dtype in dtypes if is_float(dtype)] or dtypes
+    return jax.enable_x64(True) if any(dtype.itemsize == 8 for dtype in deciding) else contextlib.nullcontext()
+
+
+def _to_jax(array: np.ndarray) -> jax.Array:
+    if kind_of(array.dtype) not in ("float", "integer", "boolean"):
+        raise NotTried(f"JAX has no dtype for {array.dtype}")
+    if (layout := layout_name(array)) != "C":
+        raise NotTried(f"a JAX array has no strides, so it cannot have the layout {layout!r}; pass a contiguous copy")
+    # Always a copy: JAX may share NumPy's memory, and a function that donates its argument may then overwrite it.
+    narrowed = array.astype(jax.dtypes.canonicalize_dtype(array.dtype))
+    if narrowed.dtype != array.dtype and not np.array_equal(narrowed, array):
+        raise NotTried(f"without float64, JAX takes {array.dtype} as {narrowed.dtype}, which cannot hold these values")
+    return jax.device_put(narrowed)

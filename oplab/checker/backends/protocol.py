@@ -1,0 +1,89 @@
+"""What a kind of array has to supply. The other rooms call a kernel, and send it to a worker, only through this."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from oplab.checker.model.failure import NotTried
+from oplab.nesting import map_leaves
+
+# The errors after which, by the CUDA driver's documentation, no further call in the process can succeed.
+_STICKY = re.compile(
+    r"(?s)cuda.*(illegal.(memory access|address|instruction)|misaligned.address|launch.(fail|timeout|timed out)"
+    r"|device-side assert|error_assert|hardware.stack.error|invalid.(pc|program counter|address.space))",
+    re.IGNORECASE,
+)
+
+
+class Backend(Protocol):
+    """The defaults suit arrays that are NumPy's already."""
+
+    compiles_per_shape: bool = False
+    """Whether each new shape costs a compilation, so that examples had better share theirs."""
+
+    # Calls
+
+    def placed(self, inputs: Any) -> contextlib.AbstractContextManager[Any]:
+        """`inputs` with the backend's arrays for NumPy's, in the same layouts and margins as far as it can.
+
+        Leaving the block waits for the device, and brings back whatever was written in or around them.
+        """
+        return contextlib.nullcontext(inputs)
+
+    def fetch(self, value: Any) -> Any:
+        """One of the backend's arrays as NumPy's; anything else as it is."""
+        return value
+
+    def differentiate(
+        self, function: Callable[..., list[Any]], inputs: tuple[Any, ...], wanted: Sequence[int], upstream: list[Any]
+    ) -> list[np.ndarray | None]:
+        """The gradients of the `wanted` leaves of `inputs`, given one for each float output; `None` for none."""
+        return [None] * len(wanted)
+
+    def refusal(self, error: Exception) -> NotTried | None:
+        """What to raise in place of an error that only says the backend cannot take the arguments."""
+        return None
+
+    def is_fatal(self, error: Exception) -> bool:
+        """Whether the process is of no further use."""
+        return bool(_STICKY.search(f"{type(error).__name__} {error}"))
+
+    def call(self, function: Callable[..., Any], inputs: tuple[Any, ...], attrs: Mapping[str, Any]) -> Any:
+        with self.refusals(), self.placed(inputs) as placed:
+            return map_leaves(self.fetch, function(*placed, **attrs))
+
+    @contextlib.contextmanager
+    def refusals(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if refusal := self.refusal(error):
+                raise refusal from error
+            raise
+
+    # Sending code to a worker
+
+    def reduce(self, value: Any) -> Any:
+        """As `__reduce__`, for an object of the backend's that pickles wrongly or not at all; else `NotImplemented`."""
+        return NotImplemented
+
+    def is_compiled(self, value: Any) -> bool:
+        """Whether `value` keeps compiled code that a second copy of it would have to compile again."""
+        return False
+
+    def setup(self, functions: Collection[Any], names: Collection[str]) -> list[Callable[[], Any]]:
+        """What a worker must call for these functions, which look up these names, to behave as they do here."""
+        return []
+
+    def warm_up(self) -> None:
+        """After a crash, does what each next worker would wait for. It starts no thread or device."""
+        return
+
+
+def map_arrays(convert: Callable[[np.ndarray], Any], nested: Any) -> Any:
+    return map_leaves(lambda leaf: convert(leaf) if isinstance(leaf, np.ndarray) else leaf, nested)

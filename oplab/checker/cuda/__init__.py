@@ -1,1 +1,0 @@
-"""CUDA kernels as subjects of a check."""

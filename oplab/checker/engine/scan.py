@@ -1,0 +1,185 @@
+"""Looks for failures. Recipes are drawn here and sent out in batches, to the host or to an executor's workers.
+
+An executor's batches are read back in order, so the findings do not depend on the number of workers.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+import time
+from collections import deque
+from collections.abc import Generator, Iterator
+from concurrent.futures import Executor, Future
+from typing import Any
+
+from oplab.checker.engine.coverage import Coverage
+from oplab.checker.engine.local import Host, Interrupted, LocalHost
+from oplab.checker.engine.remote import WorkerHost
+from oplab.checker.engine.worker.parcel import Parcel
+from oplab.checker.engine.worker.pool import BATCHES, Pool
+from oplab.checker.engine.worker.process import Stopped
+from oplab.checker.engine.worker.serve import Job
+from oplab.checker.execute.watch import Status
+from oplab.checker.generate.sources import Proposal, Source
+from oplab.checker.model.case import Effort
+from oplab.checker.model.failure import Failure, Skipped
+
+BATCH = 50
+_IN_FLIGHT = 256
+_TRIES = 3
+_MOST_REFUSALS = 25
+_MOST_STOPS = 3
+
+Batch = list[tuple[int, Proposal]]
+Found = tuple[int, Failure]
+"""A failure, and the number of the proposal that gave it."""
+Tried = tuple[Coverage, list[Found]]
+
+
+def try_batch(host: LocalHost, batch: Batch, coverage: Coverage, most_failures: int, seconds: float) -> Tried:
+    found: list[Found] = []
+    deadline = time.monotonic() + seconds
+    try:
+        for number, proposal in batch:
+            host.evaluator.watch.status.example = number
+            if failure := host.evaluator.try_new(proposal, coverage):
+                found.append((number, failure))
+            if len(found) == most_failures or (failure and failure.is_fatal) or time.monotonic() >= deadline:
+                break
+    except KeyboardInterrupt:
+        raise Interrupted((coverage, found)) from None
+    return coverage, found
+
+
+def run_in_worker(parcel: Parcel, job: Job, pool: Pool | None = None) -> bytes | Stopped:
+    """What an executor runs. The kernel gets a process of ours there too, so it cannot kill or block the executor's."""
+    pool = pool or BATCHES
+    worker = pool.take()
+    try:
+        worker.send(parcel, job)
+        return worker.receive()
+    except Stopped as stopped:
+        return stopped
+    finally:
+        pool.give_back(worker)
+
+
+class Scan:
+    def __init__(self, host: Host, source: Source, effort: Effort, most_failures: int) -> None:
+        """A batch ends at its `most_failures`."""
+        self.host, self.source, self.most_failures = host, source, most_failures
+        self.examples = min(effort.examples, source.most_examples or effort.examples)
+        self.executor = effort.executor if isinstance(host, WorkerHost) else None
+        self.deadline = math.inf
+        self.coverage = Coverage()
+        self.drawn = self.failed = 0
+        self.stops: list[str] = []
+        """Why workers were stopped, other than by the kernel on an example."""
+
+    @property
+    def is_out_of_time(self) -> bool:
+        return time.monotonic() >= self.deadline
+
+    def batches(self) -> Generator[list[Found], None, None]:
+        """The failures of each batch, in order. What passed goes into `coverage`."""
+        with self.source.drawing(self.examples) as proposals:
+            numbered = itertools.islice(enumerate(proposals), self.drawn, None)
+            # Examples outside the domain are made up for in further rounds, whose size no timing can change.
+            while (wanted := self.examples - self.coverage.examples - self.failed) > 0:
+                before, this_round = self.drawn, itertools.islice(numbered, wanted)
+                tried = self._on_executor(self.executor, this_round) if self.executor else self._on_host(this_round)
+                with contextlib.closing(tried):
+                    for batch, result in tried:
+                        yield self._record(batch, result)
+                        never_compiles = not self.coverage.examples and self.coverage.refusals.total() > _MOST_REFUSALS
+                        if never_compiles or self.is_out_of_time or len(self.stops) >= _MOST_STOPS:
+                            return
+                if self.drawn == before:
+                    return
+
+    def _record(self, batch: Batch, result: Tried | Stopped) -> list[Found]:
+        if isinstance(result, Stopped):
+            found = self._after_stop(batch, result)
+        else:
+            coverage, found = result
+            if coverage.examples and isinstance(self.host, WorkerHost):
+                coverage.guards.add("a worker process")
+            self.coverage.absorb(coverage.as_data())
+            self.failed += len(batch) - coverage.examples if found else 0
+        self.drawn = batch[-1][0] + 1
+        return found
+
+    def _after_stop(self, batch: Batch, stopped: Stopped) -> list[Found]:
+        """What the examples before it showed was lost with the worker, so they run again."""
+        assert isinstance(self.host, WorkerHost)
+        at = next((at for at, (number, _) in enumerate(batch) if number == stopped.example), 0)
+        found = [each for tried in self._on_host(iter(batch[:at]), BATCH) for each in self._record(*tried)]
+        if len(found) >= self.most_failures or any(failure.is_fatal for _, failure in found):
+            return found
+        outcome = self.host.outcome_of(stopped, batch[at][1].example())
+        if isinstance(outcome, Skipped) and outcome.is_fatal:
+            self.stops.append(outcome.reason)
+        elif isinstance(outcome, Failure):
+            found.append((batch[at][0], outcome))
+            self.failed += 1
+        return found
+
+    def _on_host(self, proposals: Iterator[Any], size: int = 1) -> Generator[tuple[Batch, Tried | Stopped], None, None]:
+        """Batches start small, as most failures come early. The next is drawn while a worker runs the last."""
+        batch = list(itertools.islice(proposals, size))
+        while batch:
+            seconds = self.deadline - time.monotonic()
+            self.host.start(try_batch, batch, self.coverage.continued(), self.most_failures, seconds)
+            following = list(itertools.islice(proposals, size := min(2 * size, BATCH)))
+            try:
+                result = self.host.finish()
+            except Stopped as stopped:
+                result = stopped
+            except Interrupted as interruption:
+                if so_far := interruption.args[0]:
+                    yield batch, so_far
+                raise
+            yield batch, result
+            batch = following
+
+    def _on_executor(
+        self, executor: Executor, proposals: Iterator[Any]
+    ) -> Generator[tuple[Batch, Tried | Stopped], None, None]:
+        host = self.host
+        assert isinstance(host, WorkerHost)
+        pending: deque[tuple[Batch, Future[Any]]] = deque()
+
+        def submit(batch: Batch) -> Future[bytes | Stopped]:
+            coverage = Coverage()
+            for evidence in coverage.evidence.values() if batch[0][0] else ():
+                evidence.measure_sparingly()
+            return executor.submit(
+                run_in_worker, host.parcel, host.job(try_batch, batch, coverage, self.most_failures, math.inf)
+            )
+
+        def result(batch: Batch, future: Future[Any] | None, tries: int = _TRIES) -> bytes | Stopped:
+            try:
+                return (future or submit(batch)).result()
+            except Exception as error:
+                if tries > 1:
+                    return result(batch, None, tries - 1)
+                error.add_note("A batch was lost three times. A campaign with folder= resumes from here.")
+                raise
+
+        try:
+            while True:
+                while len(pending) < _IN_FLIGHT and not (pending and pending[0][1].done()):
+                    if not (batch := list(itertools.islice(proposals, BATCH))):
+                        break
+                    pending.append((batch, submit(batch)))
+                if not pending:
+                    return
+                if host.on_wait:
+                    host.on_wait(Status())
+                reply = result(*pending[0])
+                yield pending.popleft()[0], reply if isinstance(reply, Stopped) else host.result(reply)
+        finally:
+            for _, future in pending:
+                future.cancel()

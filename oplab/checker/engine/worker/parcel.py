@@ -1,0 +1,154 @@
+"""A case, packed for a worker with all that it needs to behave there as it would here."""
+
+from __future__ import annotations
+
+import io
+import linecache
+import pickle
+import secrets
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from types import FunctionType, ModuleType
+from typing import IO, Any
+
+from oplab.checker.backends import lookup
+from oplab.checker.backends.walk import is_users, names_in
+from oplab.checker.engine.worker import mirrors, patches
+from oplab.checker.engine.worker.pickling import Pickler, Shared, Unsendable
+from oplab.checker.model.case import Case
+
+Setup = list[Callable[[], Any]]
+
+
+@dataclass(frozen=True)
+class Parcel:
+    data: bytes
+    libraries: tuple[str, ...]
+    """The backends' libraries that it uses."""
+    has_compiled: bool
+    """Whether a worker that has just had the same data should keep what it loaded then."""
+    token: str = field(default_factory=secrets.token_hex)
+
+    def unpack(self) -> tuple[Case, Setup, Shared]:
+        unpickler = pickle.Unpickler(io.BytesIO(self.data))
+        for call in unpickler.load():  # before the case, which may compile as it is loaded
+            call()
+        case = unpickler.load()
+        return case, unpickler.load(), Shared(unpickler.load())
+
+
+class Packing:
+    """Pickles the case, sees what that reaches, and does so again with what it needs, until nothing is added."""
+
+    def __init__(self, case: Case) -> None:
+        self.case = case
+        self.imported: dict[str, Any] = {}
+        """The globals that do not pickle, by dotted name. A worker takes them from a fresh run of their file."""
+        self._known: dict[int, Any] = {}
+
+    def pack(self) -> tuple[Parcel, Shared]:
+        needs = None
+        while True:
+            if pickler := self._dump(file := io.BytesIO(), needs):
+                found = _Needs(pickler.seen)
+                if needs and found.key == needs.key:
+                    break
+                needs = found
+        shared = list(pickler.seen)
+        pickler.dump(shared)
+        has_compiled = any(each.is_compiled(value) for each in needs.backends.values() for value in shared)
+        return Parcel(file.getvalue(), tuple(needs.backends), has_compiled), Shared(shared)
+
+    def _dump(self, file: IO[bytes], needs: _Needs | None) -> Pickler | None:
+        """`None` if it failed in a way that has since been mended."""
+        pickler = Pickler(file, self._known)
+        try:
+            for part in (needs.before(), self.case, needs.after()) if needs else (self.case,):
+                pickler.dump(part)
+        except Unsendable:
+            raise
+        except Exception as error:
+            if not self._import_what_fails(_Needs(pickler.seen)):
+                raise Unsendable(f"{type(error).__name__}: {error}") from error
+            return None
+        return pickler
+
+    def _import_what_fails(self, needs: _Needs) -> bool:
+        homes = {*needs.modules, *(sys.modules.get(each.__globals__.get("__name__", "")) for each in needs.functions)}
+        before = len(self._known)
+        for module in homes:
+            if module and module.__name__ != "__main__" and (path := vars(module).get("__file__")):
+                for name in needs.names & vars(module).keys():
+                    value = vars(module)[name]
+                    if not isinstance(value, FunctionType | type | ModuleType) and not self._pickles(value):
+                        self.imported[f"{module.__name__}.{name}"] = value
+                        self._known[id(value)] = mirrors.from_file, (module.__name__, path, name)
+        return len(self._known) > before
+
+    def _pickles(self, value: Any) -> bool:
+        try:
+            Pickler(io.BytesIO(), self._known).dump(value)
+        except Exception:
+            return False
+        return True
+
+
+class _Needs:
+    """What the objects of a pickle rely on without holding it."""
+
+    def __init__(self, seen: list[Any]) -> None:
+        self.seen = seen
+        self.functions = [each for each in seen if isinstance(each, FunctionType) and is_users(each.__module__)]
+        code = [each.__code__ for each in self.functions]
+        self.names = frozenset[str]().union(*map(names_in, code))
+        if self.names & {"getattr", "globals", "vars"}:  # Then a string may be a name too.
+            self.names |= {
+                each for one in code for each in one.co_consts if isinstance(each, str) and each.isidentifier()
+            }
+        packages = {each.__globals__.get("__package__") for each in self.functions} - {None, ""}
+        imports = {*self.names, *(f"{package}.{name}" for package in packages for name in self.names)}
+        imports |= {name.rsplit(".", n)[0] for name in imports & sys.modules.keys() for n in range(name.count(".") + 1)}
+        imports |= {each.__name__ for each in seen if isinstance(each, ModuleType)}
+        imports |= {each.__module__ for each in self.functions if "globals" in each.__code__.co_names}
+        self.modules = [sys.modules[name] for name in sorted(imports) if sys.modules.get(name) and is_users(name)]
+        used = {name.partition(".")[0] for name in (*imports, *(str(_module_of(each)) for each in seen))}
+        self.backends = {
+            name: each for name, each in lookup.loaded().items() if name in {"numpy", *used} or f"{name}lib" in used
+        }
+        self.key = self.names, len(self.functions), len(self.modules), len(self.backends)
+
+    def before(self) -> Setup:
+        own = [name for name in sys.modules.copy() if "." not in name and is_users(name)]
+        compiled = [
+            each
+            for name, each in sys.modules.copy().items()
+            if name.partition(".")[0] in own and each and mirrors.is_extension(each)
+        ]
+        # A notebook's cells are in no file. Tracebacks want their text, and so do compilers that read it.
+        files = dict.fromkeys(each.__code__.co_filename for each in self.functions)
+        sources = {file: entry for file in files if (entry := linecache.cache.get(file)) and entry[1:2] == (None,)}
+        calls: Setup = [partial(_keep_sources, sources, compiled)]
+        for module in self.modules:
+            if not mirrors.is_extension(module):
+                wanted = sorted(name for name in self.names & vars(module).keys() if not name.startswith("__"))
+                calls.append(partial(_fill, module, {name: vars(module)[name] for name in wanted}))
+        return calls
+
+    def after(self) -> Setup:
+        settings = [call for each in self.backends.values() for call in each.setup(self.functions, self.names)]
+        return [*patches.comparisons(self.seen, self.names), *settings]
+
+
+def _module_of(value: Any) -> Any:
+    return (value if isinstance(value, FunctionType | type) else type(value)).__module__
+
+
+def _keep_sources(sources: dict[str, Any], compiled: list[ModuleType]) -> None:
+    """Unpickling the `compiled` modules has loaded them, and so registered what they define."""
+    linecache.cache.update(sources)
+
+
+def _fill(module: ModuleType, attributes: dict[str, Any]) -> None:
+    vars(module).update(attributes)

@@ -1,0 +1,141 @@
+"""Pickles for another process of ours. They keep strides, and hold the user's own code by value."""
+
+from __future__ import annotations
+
+import functools
+import io
+import marshal
+import pickle
+import pkgutil
+import sys
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from types import CodeType, FunctionType, ModuleType
+from typing import IO, Any
+
+import cloudpickle
+import numpy as np
+from hypothesis import strategies
+
+from oplab.checker.backends import lookup
+from oplab.checker.backends.walk import is_users
+from oplab.checker.engine.worker import mirrors
+from oplab.checker.model.layouts import with_strides
+from oplab.layout import Layout
+from oplab.operators import Operator, registry
+
+_REGISTERING = threading.Lock()
+_CACHED_FUNCTION = type(functools.cache(len))
+
+
+class Unsendable(Exception):
+    """The code cannot run in a worker as it would here. The message says why."""
+
+
+@dataclass(frozen=True)
+class _Globals:
+    module: ModuleType
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return mirrors.namespace, mirrors.description(self.module)
+
+
+class Pickler(cloudpickle.Pickler):
+    def __init__(self, file: IO[bytes], known: dict[int, Any] | None = None) -> None:
+        """`known` gives the reduction of certain objects, by their ids."""
+        super().__init__(file)
+        self.known, self.backends = known or {}, lookup.loaded()
+        self.seen: list[Any] = []
+        """Every object so far, but for plain data."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if id(value) in self.known:
+            return self.known[id(value)]
+        self.seen.append(value)
+        if type(value) is np.ndarray:
+            if value.dtype.hasobject or (layout := Layout.of(value)) == Layout.contiguous(value.shape):
+                return NotImplemented
+            return with_strides, (value.copy(), layout.strides, layout.offset)
+        if isinstance(value, CodeType):  # cloudpickle drops the name of its file.
+            return marshal.loads, (marshal.dumps(value, 2),)  # Later versions give other bytes from call to call.
+        if isinstance(value, strategies.SearchStrategy):  # Only the caller draws.
+            return strategies.nothing, ()
+        if isinstance(value, Operator) and value.built_in:
+            return registry.lookup, (value.key,)
+        if callable(value) and not isinstance(value, type) and (name := _library_name(value)):
+            return NotImplemented if isinstance(value, FunctionType) else (pkgutil.resolve_name, (name,))
+        for backend in self.backends.values():
+            if (reduced := backend.reduce(value)) is not NotImplemented:
+                return reduced
+        if isinstance(value, ModuleType) and is_users(value.__name__) and sys.modules.get(value.__name__) is value:
+            if mirrors.is_extension(value):
+                return mirrors.extension, (value.__name__, value.__file__)
+            return mirrors.mirror, mirrors.description(value)
+        if isinstance(value, _CACHED_FUNCTION):
+            return _cached, (value.__wrapped__, value.cache_parameters())
+        if isinstance(value, FunctionType | type) and is_users(value.__module__):
+            return self._by_value(value)
+        return super().reducer_override(value)
+
+    def _by_value(self, value: Any) -> Any:
+        scope = getattr(value, "__globals__", {})
+        home = sys.modules.get(scope.get("__name__", ""))
+        if home and vars(home) is scope and is_users(home.__name__):
+            self.globals_ref.setdefault(id(scope), _Globals(home))
+        module = sys.modules.get(value.__module__)
+        with _REGISTERING:  # cloudpickle's list is global, and the user's own pickles must not change.
+            if (
+                not module
+                or mirrors.is_extension(module)
+                or module.__name__ in cloudpickle.list_registry_pickle_by_value()
+            ):
+                return super().reducer_override(value)
+            cloudpickle.register_pickle_by_value(module)
+            try:
+                return super().reducer_override(value)
+            finally:
+                cloudpickle.unregister_pickle_by_value(module)
+
+
+def _library_name(value: Any) -> str | None:
+    module, name = getattr(value, "__module__", None), getattr(value, "__name__", None)
+    if not (isinstance(module, str) and isinstance(name, str)) or is_users(module):
+        return None
+    return f"{module}:{name}" if getattr(sys.modules.get(module), "__dict__", {}).get(name) is value else None
+
+
+def _cached(function: Any, parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
+
+
+class Shared:
+    """Objects that both processes have. Messages refer to them by number, so each side keeps its own."""
+
+    def __init__(self, objects: Sequence[Any]) -> None:
+        self.objects = objects
+        self._known = {id(each): (_shared, (number,)) for number, each in enumerate(objects) if each is not _shared}
+
+    def dumps(self, message: Any) -> bytes:
+        file = io.BytesIO()
+        try:
+            Pickler(file, self._known).dump(message)
+        except Exception as error:
+            raise Unsendable(f"{type(error).__name__}: {error}") from error
+        return file.getvalue()
+
+    def loads(self, data: bytes) -> Any:
+        return _Unpickler(data, self.objects).load()
+
+
+def _shared(number: int) -> Any:
+    raise pickle.UnpicklingError("this message is for Shared.loads")
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, data: bytes, objects: Sequence[Any]) -> None:
+        super().__init__(io.BytesIO(data))
+        self.objects = objects
+
+    def find_class(self, module: str, name: str) -> Any:
+        return self.objects.__getitem__ if (module, name) == (__name__, "_shared") else super().find_class(module, name)

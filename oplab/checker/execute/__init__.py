@@ -1,0 +1,1 @@
+"""One guarded call of the code under test."""

@@ -1,0 +1,76 @@
+"""What is checked, on which inputs and how hard: in one form, whatever the user passed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
+from dataclasses import dataclass, field
+from typing import Any
+
+from hypothesis.strategies import SearchStrategy
+
+from oplab.checker.model.example import Example
+from oplab.checker.model.precision import Tolerance
+from oplab.inputs import Signature
+from oplab.operators.kernel import Hook, Kernel
+
+MAX_ELEMENTS = 300_000
+OutputTypes = Callable[[tuple[Any, ...], Mapping[str, Any]], Any]
+
+
+@dataclass(frozen=True)
+class Described:
+    """Inputs as descriptions. Strategies and concrete values may stand among them."""
+
+    signatures: tuple[Signature, ...]
+    least_size: int = 0
+    max_elements: int = MAX_ELEMENTS
+    shapes: int | None = None
+    """How many shapes the examples share, where each new one costs a compilation."""
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """Inputs as a Hypothesis strategy, for the one argument or for a tuple of all of them."""
+
+    arguments: SearchStrategy[Any]
+    attrs: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Case:
+    """One kernel, and everything that is claimed about it."""
+
+    name: str
+    argument_names: tuple[str, ...]
+    kernel: Kernel
+    output_types: OutputTypes | None = None
+    """Declares the outputs. It raises `InputError` for a call that is outside the domain."""
+    reference: Hook | None = None
+    backward: Hook | None = None
+    reference_backward: Hook | None = None
+    inputs: Described | Drawn | Example = field(default_factory=Example)
+    mutates: frozenset[int] = frozenset()
+    """The positions of the arguments that the kernel writes on purpose."""
+    tolerance: Tolerance = field(default_factory=Tolerance)
+    device: str | None = None
+    notes: tuple[str, ...] = ()
+    skipped: tuple[str, ...] = ()
+
+    @property
+    def is_replay(self) -> bool:
+        """Whether it only asks if one example fails, with nothing varied or shrunk."""
+        return isinstance(self.inputs, Example) and self.inputs.domain.opaque
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How much to try, and where."""
+
+    seed: int
+    examples: int
+    seconds: float | None = None
+    isolate: bool | None = None
+    """Whether the kernel runs in a worker process. `None` means wherever it can be sent to one."""
+    timeout: float | None = None
+    executor: Executor | None = None

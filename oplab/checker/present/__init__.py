@@ -1,1 +1,0 @@
-"""Findings as text, as code and as files."""

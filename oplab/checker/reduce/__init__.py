@@ -1,1 +1,0 @@
-"""Makes a failure small, and finds the conditions that it needs."""

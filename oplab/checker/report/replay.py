@@ -1,0 +1,253 @@
+"""Writes the code that runs an example again, with the same dtypes and strides."""
+
+from __future__ import annotations
+
+import ast
+import base64
+import inspect
+import keyword
+import linecache
+import math
+import os
+import re
+import sys
+import tempfile
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from oplab.checker.backends.adapter import Adapter
+from oplab.checker.model.case import Case
+from oplab.checker.model.domain import ORDINARY
+from oplab.checker.model.example import Example
+from oplab.checker.model.layouts import layout_name
+from oplab.checker.model.report import Counterexample
+from oplab.graph import Graph
+from oplab.layout import Layout
+from oplab.nesting import leaves
+from oplab.operators import Operator, registry
+from oplab.types import TensorType, dtype_name, is_float
+
+LITERAL_ELEMENTS = 600
+PACKED_BYTES = 20_000
+
+
+class TooLarge(Exception):
+    """The example does not fit in a page of code."""
+
+
+def caller_variables() -> dict[str, Any]:
+    """What the code that called into oplab can see, so that a replay can use the same names."""
+    frame: FrameType | None = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith(
+        ("oplab.checker", "oplab.campaigns", "oplab.goldens")
+    ):
+        frame = frame.f_back
+    return {**frame.f_globals, **frame.f_locals} if frame else {}
+
+
+class CodeWriter:
+    def __init__(self, variables: Mapping[str, Any]) -> None:
+        self.variables = variables
+        self.imports = ["import numpy as np", "import oplab"]
+        self.lines: list[str] = []
+        self.taken = {"np", "oplab", "example", "base64", "zlib", "ml_dtypes"}
+
+    def code(self) -> str:
+        return "\n".join([*dict.fromkeys(self.imports), "", *self.lines])
+
+    def assign(self, name: str, expression: str) -> str:
+        name = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_")
+        name = name if name.isidentifier() and not keyword.iskeyword(name) else f"x_{name}"
+        while name in self.taken:
+            name += "_"
+        self.taken.add(name)
+        self.lines.append(f"{name} = {expression}")
+        return name
+
+    def value(self, value: Any) -> str:
+        if isinstance(value, np.ndarray):
+            return self.array(value)
+        if isinstance(value, np.generic):
+            return f"{self.array(np.asarray(value))}[()]"
+        if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
+            return f"np.dtype({self.dtype(np.dtype(value))})"
+        if isinstance(value, TensorType):
+            return f"oplab.TensorType({dtype_name(value.dtype)!r}, {value.shape})"
+        if isinstance(value, float) and not math.isfinite(value):
+            return "np.nan" if math.isnan(value) else "np.inf" if value > 0 else "-np.inf"
+        if isinstance(value, list | tuple):
+            items = ", ".join(map(self.value, value))
+            return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+        return repr(value) if isinstance(value, bool | int | float | str | bytes | None) else self.name_of(value)
+
+    def dtype(self, dtype: np.dtype) -> str:
+        if dtype_name(dtype) != "bfloat16":
+            return repr(dtype_name(dtype))
+        self.imports.insert(0, "import ml_dtypes")
+        return "ml_dtypes.bfloat16"
+
+    def array(self, array: np.ndarray) -> str:
+        dtype = self.dtype(array.dtype)
+        if not array.size:
+            return f"np.empty({array.shape}, {dtype})"
+        if array.size > 4 and array.tobytes() == array.flat[:1].tobytes() * array.size:
+            values = f"np.full({array.shape}, {self._literal(np.asarray(array.flat[0]))}, {dtype})"
+        elif array.size <= LITERAL_ELEMENTS:
+            values = f"np.array({self._literal(array)}, {dtype})"
+        elif len(packed := zlib.compress(array.tobytes(), 1)) <= PACKED_BYTES:
+            self.imports[:0] = ["import base64", "import zlib"]
+            data = f"zlib.decompress(base64.b64decode({base64.b64encode(packed)!r}))"
+            values = f"np.frombuffer({data}, {dtype}).reshape({array.shape})"
+        else:
+            raise TooLarge
+        layout = Layout.of(array)
+        offset = f", offset={layout.offset}" if layout.offset else ""
+        return values if layout_name(array) == "C" else f"oplab.with_strides({values}, {layout.strides}{offset})"
+
+    def _literal(self, array: np.ndarray) -> str:
+        if array.ndim:
+            return f"[{', '.join(self._literal(np.asarray(row, array.dtype)) for row in array)}]"
+        if not is_float(array.dtype):
+            return repr(array.item())
+        short = float(str(array[()]))
+        return self.value(short if array.dtype.type(short) == array[()] else float(array))
+
+    def name_of(self, value: Any) -> str:
+        """How the user's own code would refer to a function, an operator or a graph."""
+        if isinstance(value, Operator) and not value.key.startswith(registry.USER_PREFIX):
+            public = getattr(sys.modules["oplab.ops"], value.name, None) is value
+            return f"oplab.ops.{value.name}" if public else f"oplab.operators.registry.lookup({value.key!r})"
+        name = self._imported(value) or self._variable(value) or _lambda_source(value)
+        if name is None and isinstance(value, Adapter):
+            return value.code(self.name_of)
+        if name is None:
+            name = self.assign(
+                getattr(value, "__name__", "function"), "...  # fill this in: it has no name to import it by"
+            )
+        self.taken.add(name.partition(".")[0])
+        return name
+
+    def _imported(self, value: Any) -> str | None:
+        module_name, name = getattr(value, "__module__", None) or "__main__", getattr(value, "__name__", "")
+        module = sys.modules.get(module_name)
+        if module_name == "__main__" or not name.isidentifier() or getattr(module, name, None) is not value:
+            return None
+        if not all(part.isidentifier() for part in module_name.split(".")):
+            return None
+        while self.variables.get(name, value) is not value or name in self.taken:
+            if f"from {module_name} import {name}" in self.imports:
+                return name
+            self.imports.append(f"import {module_name}")
+            return f"{module_name}.{name}"
+        self.imports.append(f"from {module_name} import {name}")
+        return name
+
+    def _variable(self, value: Any) -> str | None:
+        names = [name for name in self.variables if name.isidentifier() and not re.fullmatch(r"_+\d*", name)]
+        same = [name for name in names if self.variables[name] is value]
+        if same:
+            return getattr(value, "__name__", "") if getattr(value, "__name__", "") in same else same[-1]
+        for name in reversed(names):
+            owner = self.variables[name]
+            if inspect.ismethod(value) and value.__self__ is owner:
+                return f"{name}.{value.__name__}"
+            attributes = inspect.getattr_static(owner, "__dict__", None) and getattr(owner, "__dict__", {})
+            for attribute, held in list((attributes or {}).items()):
+                if held is value and isinstance(attribute, str) and attribute.isidentifier():
+                    return f"{name}.{attribute}"
+        return None
+
+    def example(self, example: Example, prefix: str = "") -> str:
+        names = iter(example.names)
+
+        def argument(value: Any) -> str:
+            if isinstance(value, np.ndarray):
+                return self.assign(prefix + next(names), self.array(value))
+            if isinstance(value, list):
+                return f"[{', '.join(map(argument, value))}]"
+            if isinstance(value, tuple):
+                return f"({''.join(argument(each) + ', ' for each in value)})"
+            return self.value(value)
+
+        words = [argument(value) for value in example.inputs]
+        if example.attrs:
+            words.append(
+                f"attrs={{{', '.join(f'{name!r}: {self.value(each)}' for name, each in example.attrs.items())}}}"
+            )
+        if example.upstream is not None:
+            upstream = example.upstream[0] if len(example.upstream) == 1 else example.upstream
+            words.append(f"upstream={self.assign('upstream', self.value(upstream))}")
+        if example.earlier is not None:
+            words.append(f"earlier={self.example(example.earlier, 'earlier_')}")
+        if _ranges_matter(example):
+            words.append(f"ranges={self.value([(role.low, role.high) for role in example.roles])}")
+        return f"oplab.Example({', '.join(words)})"
+
+
+def _ranges_matter(example: Example) -> bool:
+    """Whether the range keeps the judges from the ordinary values that they would otherwise try."""
+    roles = [example.roles[position] for position in example.float_positions]
+    return any(not role.guessed and (role.low > ORDINARY[0] or role.high < ORDINARY[1]) for role in roles)
+
+
+def _lambda_source(value: Any) -> str | None:
+    code = getattr(value, "__code__", None)
+    if code is None or code.co_name != "<lambda>":
+        return None
+    try:
+        tree = ast.parse("".join(linecache.getlines(code.co_filename)))
+    except SyntaxError:
+        return None
+    places = {(line, column) for line, _, column, end in code.co_positions() if line and end}
+    candidates = [
+        node
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Lambda) and node.lineno == code.co_firstlineno
+        if all((node.lineno, node.col_offset) <= place <= (node.end_lineno, node.end_col_offset) for place in places)
+    ]
+    return ast.unparse(candidates[-1]) if candidates else None
+
+
+def attach(
+    found: Counterexample, case: Case, target: Any, keywords: dict[str, Any], variables: Mapping[str, Any]
+) -> None:
+    """Gives a counterexample what it takes to run again: the call that found it, and replay code."""
+    example, can_pass = found.example, case.reference is not None
+    found._call = target, dict(keywords)
+    types = case.output_types(example.inputs, example.attrs) if case.output_types else None
+    found._outputs = tuple(leaves(types)) if case.kernel.writes else ()
+    is_declared = isinstance(target, Operator | Graph) or "like" in keywords or callable(keywords.get("out"))
+    if types is not None and not is_declared:
+        keywords = keywords | {"out": types}  # an example has no named sizes for dims to refer to
+    try:
+        found.replay = _replay_code(example, target, keywords, variables, can_pass)
+    except TooLarge:
+        descriptor, path = tempfile.mkstemp(".oplab", "counterexample-")
+        os.close(descriptor)
+        replace(found, steps=found.steps[-1:], trigger=[]).save(path)
+        found.replay = _replay_code(example, target, keywords, variables, can_pass, path)
+
+
+def _replay_code(
+    example: Example,
+    target: Any,
+    keywords: Mapping[str, Any],
+    variables: Mapping[str, Any],
+    can_pass: bool,
+    file: str | None = None,
+) -> str:
+    """`can_pass` is false with nothing to compare with: then a repaired kernel is `inconclusive` at best."""
+    writer = CodeWriter(variables)
+    called = writer.value(target)
+    options: Sequence[str] = [f"{name}={writer.value(value)}" for name, value in keywords.items()]
+    writer.lines.append(f"example = {writer.example(example) if file is None else f'oplab.load({file!r})'}")
+    arguments = ", ".join([called, "example", *options])
+    writer.lines.append(
+        f"oplab.verify({arguments})" if can_pass else f"assert oplab.check({arguments}).verdict != 'fail'"
+    )
+    return writer.code()

@@ -1,1 +1,0 @@
-"""Runs the code under test, guarded."""

@@ -1,0 +1,1 @@
+"""From a failing example to the smallest one, and the conditions that its failure needs."""

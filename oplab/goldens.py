@@ -1,0 +1,190 @@
+"""Goldens: results that were recorded once, and that later runs are held to."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from oplab.checker import Example, Report, check
+from oplab.checker.engine.local import Host, LocalHost
+from oplab.checker.engine.remote import on_a_host
+from oplab.checker.engine.trial import Trial
+from oplab.checker.generate.recipe import Unsatisfiable
+from oplab.checker.generate.sources import Proposal, Source
+from oplab.checker.judge.comparison import difference, magnitude
+from oplab.checker.model.case import Effort
+from oplab.checker.model.failure import Failure, Fault, NotTried, output_labels
+from oplab.checker.model.precision import Precision, Tolerance
+from oplab.checker.report.verdict import raise_for, report_of
+from oplab.checker.resolve.cases import cases_for
+from oplab.checker.resolve.request import Request
+from oplab.errors import DefinitionError, FormatError
+from oplab.types import TensorType, is_float
+
+KIND, VERSION = "golden", 1
+RECORD_VARIABLE = "OPLAB_RECORD_GOLDENS"
+_CALLS = 20
+_LARGEST_DRAWN = 4096
+"""Elements. Goldens live in version control."""
+
+
+@dataclass(frozen=True)
+class Call:
+    example: Example
+    outputs: Sequence[np.ndarray]
+    gradients: Sequence[np.ndarray | None]
+
+
+def is_recording() -> bool:
+    return os.environ.get(RECORD_VARIABLE) == "1"
+
+
+def verify_golden(
+    path: str | os.PathLike[str], target: Any, inputs: Any = None, *, record: bool | None = None, **keywords: Any
+) -> Report:
+    """Raises `AssertionError` unless `target` still gives the outputs and gradients in the file, on the inputs there.
+
+    With `record`, or `OPLAB_RECORD_GOLDENS=1`, it first writes the file, unless `check` finds a fault. The other
+    arguments are those of `check`; `examples` is the number of calls to record.
+    """
+    __tracebackhide__ = True
+    request = Request(target, inputs, **keywords)
+    cases = cases_for(request)
+    effort = replace(request.effort(cases[0], request.seed or 0), examples=request.examples or _CALLS, executor=None)
+    if is_recording() if record is None else record:
+        raise_for(check(target, inputs, **keywords))
+        save(on_a_host(cases[0], effort, partial(_recorded, effort=effort)), path)
+    elif not Path(path).exists():
+        raise FileNotFoundError(f"there is no golden {path}; record it with record=True or {RECORD_VARIABLE}=1")
+    calls, notes = load(path), list[str]()
+
+    def first_change(host: Host) -> Failure | None:
+        notes[:] = host.notes
+        for call in sorted(calls, key=lambda call: call.example.size):
+            example = call.example.named(host.case.argument_names)
+            outcome = host.call_on(example, _compared, call, Path(path).name)
+            if isinstance(outcome, Failure):
+                return outcome
+            if outcome is not None:
+                raise DefinitionError(f"{path} could not be compared: {outcome}")
+        return None
+
+    for case in cases:
+        if failure := on_a_host(case, effort, first_change):
+            raise_for(report_of(case.name, failure))
+    summary = f"unchanged on the {len(calls)} call(s) in {path}"
+    return Report(cases[0].name, "pass", summary, effort.seed, len(calls), notes=notes)
+
+
+def _forward(trial: Trial) -> list[np.ndarray]:
+    if skipped := trial.run_reference():
+        raise NotTried(skipped.reason)
+    return [output.copy() for output in trial.call_forward()]
+
+
+def _recorded(host: Host, effort: Effort) -> list[Call]:
+    calls: list[Call] = []
+    source = Source(host.case, effort.seed)
+    with source.drawing(effort.examples) as proposals:
+        for proposal in proposals:
+            calls += filter(None, [host.call(_record, proposal)])
+            if len(calls) >= min(effort.examples, source.most_examples or effort.examples):
+                break
+    if not any(output.size for call in calls for output in call.outputs):
+        raise DefinitionError(f"{host.case.name} gave nothing to record; describe smaller inputs, or pass arrays")
+    return calls
+
+
+def _record(host: LocalHost, proposal: Proposal) -> Call | None:
+    with contextlib.suppress(Unsatisfiable, NotTried):
+        trial = host.evaluator.trial(proposal.example())
+        if isinstance(host.case.inputs, Example) or trial.example.size <= _LARGEST_DRAWN:
+            outputs = _forward(trial)
+            has_slope = host.case.backward and any(is_float(output.dtype) for output in outputs)
+            gradients = trial.call_backward() if has_slope and trial.example.float_positions else []
+            return Call(trial.example, outputs, [g if g is None else g.copy() for g in gradients])
+    return None
+
+
+def _compared(host: LocalHost, example: Example, call: Call, source: str) -> Failure | None:
+    trial, part, tolerance = host.evaluator.trial(example), "forward", host.case.tolerance
+    try:
+        outputs = _forward(trial)
+        if len(outputs) != len(call.outputs):
+            raise Fault("shape", f"returned {len(outputs)} output(s) where {source} has {len(call.outputs)}")
+        for label, got, expected in zip(output_labels(len(outputs)), outputs, call.outputs, strict=True):
+            _require_same(tolerance, label, got, expected, source)
+        if call.gradients:
+            part = "backward"
+            if not host.case.backward:
+                raise DefinitionError(f"{source} holds gradients too; pass backward=, or record it again")
+            for at, (grad, recorded) in enumerate(zip(trial.call_backward(), call.gradients, strict=True)):
+                _require_same(tolerance, f"gradient of {trial.example.names[at]}", grad, recorded, source, position=at)
+    except NotTried as refusal:
+        return Failure(trial.example, part, "raised", f"a call in {source} is no longer accepted: {refusal}")
+    except Fault as fault:
+        return fault.on(trial.example, part)
+    return None
+
+
+def _require_same(tolerance: Tolerance, label: str, got: Any, expected: Any, source: str, **details: Any) -> None:
+    if got is None and expected is None:
+        return
+    if got is None or expected is None or got.dtype != expected.dtype:
+        have, want = (each if each is None else TensorType.of(each) for each in (got, expected))
+        raise Fault("dtype", f"{label} is {have} where {source} has {want}", label=label)
+    if is_float(got.dtype) and not tolerance.is_given:
+        # Another library or processor may add in another order. 16-bit results are added up in 32 bits.
+        rtol = Precision.of(got.dtype).epsilon * (2 if got.itemsize == 2 else 128)
+        tolerance = Tolerance(rtol, rtol * magnitude(expected))
+    if fault := difference(label, got, expected, tolerance, source, **details):
+        raise fault
+
+
+# Files. protobuf is imported only when one is read or written.
+
+
+def save(calls: Sequence[Call], path: str | os.PathLike[str]) -> None:
+    from oplab.formats import files, golden_pb2
+    from oplab.formats.tensors import encode_attribute as encode
+
+    golden = golden_pb2.Golden()
+    with files.converting(f"{path}"):
+        for call in calls:
+            golden.calls.add(
+                inputs=map(encode, call.example.inputs),
+                attrs=[{"name": name, "value": encode(value)} for name, value in call.example.attrs.items()],
+                outputs=map(encode, call.outputs),
+                upstream=map(encode, call.example.upstream or ()),
+                gradients=map(encode, call.gradients),
+            )
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    files.write(path, KIND, VERSION, golden)
+
+
+def load(path: str | os.PathLike[str]) -> list[Call]:
+    from oplab.formats import files, golden_pb2
+    from oplab.formats.tensors import decode_attribute as decode
+
+    calls = []
+    for each in files.load(path, KIND, VERSION, golden_pb2.Golden()).calls:
+        with files.converting(f"{path} is damaged"):
+            inputs, outputs, upstream, gradients = (
+                tuple(map(decode, part)) for part in (each.inputs, each.outputs, each.upstream, each.gradients)
+            )
+            attrs = {entry.name: decode(entry.value) for entry in each.attrs}
+            example = Example(*inputs, attrs=attrs, upstream=upstream or None)
+            results = [*outputs, *(x for x in (*upstream, *gradients) if x is not None)]
+            if not all(isinstance(x, np.ndarray) for x in results) or len(gradients) not in (0, len(example.arrays)):
+                raise FormatError("a call's results do not fit it")
+        calls.append(Call(example, outputs, gradients))
+    if not calls:
+        raise FormatError(f"{path} holds no calls; record it again")
+    return calls

@@ -1,0 +1,187 @@
+"""Measures a gradient where its kernel runs. An entry is judged by the same `EntryCheck` as in a check."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from oplab.checker.engine.evaluator import Evaluator
+from oplab.checker.judge.comparison import magnitude
+from oplab.checker.judge.differences import Direction, dot
+from oplab.checker.judge.entry import Claim, EntryCheck
+from oplab.checker.judge.evidence import Evidence
+from oplab.checker.judge.gradients import GradientJudge
+from oplab.checker.model.example import Example
+from oplab.checker.model.failure import Fault, NotTried, format_index, output_labels, unravel
+from oplab.errors import InputError
+from oplab.studies.results import JACOBIAN_SIDE, Entry, Index, Jacobians, Section, StepErrors
+
+MOST_ENTRIES = 256
+_ELEMENT_BUDGET = 2**17
+"""Entries judged at first, times the size of the example."""
+_POINTS = 41
+
+
+class Measuring:
+    def __init__(self, evaluator: Evaluator, example: Example) -> None:
+        self.name, self._evaluator = evaluator.case.name, evaluator
+        self._claim = claim = self._claim_at(example)
+        self.example = claim.flat.example
+        self._claimed, self._candidates = claim.values, np.flatnonzero(claim.judged)
+        if not self._candidates.size:
+            raise InputError(f"{self.name} has no gradient to study here: no finite float input was given one")
+        # As in a check, an entry that is not finite must not spoil the verdict on the others.
+        claim.judged = claim.judged & np.isfinite(claim.values)
+        claim.values = np.where(claim.judged, claim.values, 0)
+        self._ties: dict[float, dict[int, Entry]] = {}
+
+    def _claim_at(self, example: Example) -> Claim:
+        try:
+            claim = self._evaluator.claim_at(example)
+        except (Fault, NotTried) as problem:
+            raise InputError(f"{self.name} gives no gradient to study on this example: {problem}") from None
+        if claim is None:
+            raise InputError(f"this example is outside the domain of {self.name}; choose inputs that it accepts")
+        return claim
+
+    def first_entries(self) -> tuple[Example, dict[str, np.ndarray], dict[int, Entry]]:
+        """The example as it ran, the gradients by name, and entries by their place in `FlatInputs`."""
+        candidates, flat = self._candidates, self._claim.flat
+        count = min(max(_ELEMENT_BUDGET // self.example.size, 2), MOST_ENTRIES, candidates.size)
+        chosen = [*candidates[np.linspace(0, candidates.size - 1, count).round().astype(int)]]
+        if count < candidates.size:
+            chosen += [*np.flatnonzero(~np.isfinite(self._claimed))[:1]]
+            try:
+                GradientJudge(self._claim, Evidence(matters=False)).judge()
+            except Fault as fault:
+                chosen.append(flat.spans[fault.details["position"]].start + fault.details["wrong"].argmax())
+        entries: dict[int, Entry] = {}
+        for at in chosen:
+            if at not in entries:
+                entries |= self.entry(int(at))
+        gradients = {self.example.names[p]: g for p in flat.spans if (g := self._claim.gradients[p]) is not None}
+        return self.example, gradients, entries
+
+    def entry(self, at: int) -> dict[int, Entry]:
+        """That entry; or the entries that are tied with it, if they are only wrong together."""
+        entry = self._judged(self._claim.flat.coordinate(at))
+        if entry.status == "subgradient" and entry.value not in self._ties:
+            self._ties[entry.value] = self._wrong_together(at)
+        return {at: entry} | self._ties.get(entry.value, {})
+
+    def _wrong_together(self, at: int) -> dict[int, Entry]:
+        """Each share of a tie may be a valid subgradient while their sum is not."""
+        flat = self._claim.flat
+        tied = np.flatnonzero(self._claim.judged & (flat.values == flat.values[at]))
+        if tied.size > 1:
+            together = self._judged(Direction(tied, np.full(tied.size, flat.sizes[at])))
+            # If the sum is wrong through a member that is wrong by itself, the others are not to blame.
+            alone = (self._judged(flat.coordinate(each)) for each in tied[:MOST_ENTRIES])
+            if together.status == "wrong" and not any(each.status == "wrong" for each in alone):
+                return dict.fromkeys(tied.tolist(), together)
+        return {}
+
+    def _judged(self, direction: Direction) -> Entry:
+        claim, amount = self._claim, float(direction.amounts[0])
+        places = np.r_[direction.entries]
+        members, value = tuple(map(self._member, places)), float(claim.flat.values[direction.first])
+        claimed = float(self._claimed[places].sum(dtype=np.float64))
+        entry = Entry(members, value, "noisy", claimed, direction=direction)
+        if not amount:
+            return entry
+        if not math.isfinite(claimed):
+            slope = claim.bounded_slope(direction)
+            return entry if slope is None else replace(entry, status="wrong", measured=slope / amount, uncertainty=0.0)
+        entry_check = EntryCheck(claim, direction)
+        status = "wrong" if entry_check.is_wrong() else self._status(entry_check)
+        measured, uncertainty, allowance = (
+            float(each / amount) for each in (entry_check.slope, entry_check.uncertainty, entry_check.allowance)
+        )
+        return replace(entry, status=status, measured=measured, uncertainty=uncertainty, allowance=allowance)
+
+    def _status(self, entry_check: EntryCheck) -> str:
+        claim, direction = self._claim, entry_check.direction
+        slope = claim.differences.estimate(direction)
+        if slope is None or not math.isfinite(entry_check.slope):
+            return "noisy"
+        if entry_check.undecided == "not smooth" or slope.kink > max(0.9 * slope.uncertainty, entry_check.allowance):
+            return "noisy" if self._jumps(direction) else "subgradient"
+        # A tolerance is always large beside a slope of exactly zero, which is no sign of noise.
+        scale = magnitude(claim.differences.weights) * float(direction.amounts[0])
+        is_flat = entry_check.claimed == entry_check.slope == 0 and entry_check.uncertainty <= scale / 100
+        return "right" if is_flat or not entry_check.undecided else "noisy"
+
+    def _jumps(self, direction: Direction) -> bool:
+        """At a kink the one-sided quotients differ alike at every step; at a jump, more as the step shrinks."""
+        differences = self._claim.differences
+        step = math.sqrt(differences.oracle.epsilon)
+        fine, coarse = (differences.quotients(direction, each) for each in (step, 8 * step))
+        return fine is None or coarse is None or not magnitude(fine[1]) <= 4 * magnitude(coarse[1])
+
+    def _member(self, at: int) -> tuple[str, Index]:
+        position, offset = self._claim.flat.locate(int(at))
+        return self.example.names[position], unravel(offset, self.example.arrays[position].shape)
+
+    # Curves
+
+    def step_errors(self, entry: Entry) -> StepErrors:
+        differences, amount = self._claim.differences, float(entry.direction.amounts[0])
+        steps = np.geomspace(0.25, 8 * differences.oracle.epsilon, 24).astype(np.float32).astype(np.float64)
+        quotients = [differences.quotients(entry.direction, step) for step in steps]
+        slopes = np.array([dot(differences.weights, each[0]) if each else np.nan for each in quotients]) / amount
+        off_finer = abs(np.diff(slopes))
+        # A quotient may meet the next by luck, so the best step is one whose neighbours agree too.
+        padded = np.pad(np.nan_to_num(off_finer, nan=np.inf), 1, "edge")
+        best = np.lib.stride_tricks.sliding_window_view(padded, 3).max(1).argmin()
+        return StepErrors(steps[:-1] * amount, abs(slopes[:-1] - entry.claimed), off_finer, steps[best] * amount)
+
+    def section(self, entry: Entry, close_up: bool = False) -> Section:
+        """Over half the entry's own size; or `close_up`, where a wrong slope is not hidden by curvature."""
+        differences, flat, direction = self._claim.differences, self._claim.flat, entry.direction
+        amount = float(direction.amounts[0])
+        role = self.example.roles[flat.locate(direction.first)[0]]
+
+        def change(step: float) -> float:
+            inside = role.guessed or role.low <= entry.value + step * amount <= role.high
+            moved = differences.change(flat.moved(direction, step)) if inside else None
+            return math.nan if moved is None else dot(differences.weights, moved)
+
+        reach = 2.0**-4 if close_up else 0.5
+        least = 64 * math.sqrt(differences.oracle.epsilon)
+        while close_up and entry.status == "wrong" and reach > least:
+            if not abs(change(reach) + change(-reach)) > abs(entry.error) * reach * amount / 2:
+                break
+            reach /= 2
+        steps = np.linspace(-reach, reach, _POINTS).astype(np.float32).astype(np.float64)
+        return Section(steps * amount, np.array(list(map(change, steps))), steps * amount * entry.claimed)
+
+    def jacobians(self) -> Jacobians | None:
+        """`None` past `JACOBIAN_SIDE` elements in or out. The claimed one takes a call of the backward for each row."""
+        if self._candidates.size > JACOBIAN_SIDE or not 0 < self._claim.differences.weights.size <= JACOBIAN_SIDE:
+            return None
+        columns = self._candidates.tolist()
+        sizes, rows, cells = self._claim.flat.sizes[columns], [], []
+        for label, upstream in self._unit_upstreams():
+            claim = self._claim_at(self.example.changed(upstream=upstream))
+            slopes = [claim.estimate(claim.flat.coordinate(at)) for at in columns]
+            bounds = [(s.value, 4 * s.uncertainty - 3 * s.kink) if s else (np.nan, np.nan) for s in slopes]
+            rows.append(label)
+            cells.append([claim.values[columns], *(np.transpose(bounds) / sizes)])
+        claimed, measured, uncertainty = np.transpose(cells, (1, 0, 2))
+        tolerance = (
+            uncertainty + 256 * self._claim.epsilon * magnitude(measured) + self._claim.case.tolerance.at(measured)
+        )
+        differs = np.isfinite(measured) & ~(abs(claimed - measured) <= tolerance)
+        labels = [name + format_index(index) for name, index in map(self._member, columns)]
+        return Jacobians(rows, labels, claimed, measured, differs)
+
+    def _unit_upstreams(self) -> Iterator[tuple[str, tuple[np.ndarray | None, ...]]]:
+        given = self.example.upstream or ()
+        for output, (label, model) in enumerate(zip(output_labels(len(given)), given, strict=True)):
+            for index in () if model is None else np.ndindex(model.shape):
+                upstream = [None if each is None else np.zeros(each.shape, each.dtype) for each in given]
+                upstream[output][index] = 1  # type: ignore[index]
+                yield label + format_index(index), tuple(upstream)
