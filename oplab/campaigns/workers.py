@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from oplab.checker.engine.worker.pool import Pool
+from oplab.workers.pool import Pool
 
 
 class LocalWorkers(ThreadPoolExecutor):

@@ -13,12 +13,12 @@ import numpy as np
 from oplab.checker import Counterexample, Example, Report
 from oplab.checker.engine.local import Host, LocalHost
 from oplab.checker.engine.remote import on_a_host
-from oplab.checker.engine.worker.process import Stopped
 from oplab.checker.resolve.cases import cases_for
 from oplab.checker.resolve.request import Request
 from oplab.errors import DefinitionError, InputError
 from oplab.studies.measuring import Measuring
 from oplab.studies.results import STATUSES, Entry, Jacobians, Section, StepErrors
+from oplab.workers.process import Stopped
 
 T = TypeVar("T")
 

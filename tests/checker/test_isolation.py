@@ -19,8 +19,8 @@ from nbclient import NotebookClient
 
 import oplab
 from oplab import DefinitionError, floats
-from oplab.checker.engine.worker import pool, process
 from oplab.checker.execute.watch import Stage, Watch
+from oplab.workers import pool, process
 from tests.checker.kernels import double
 
 
@@ -212,7 +212,7 @@ def test_a_timeout_is_never_ignored():
     with pytest.raises(DefinitionError, match="leave one out"):
         check(double, timeout=1, isolate=False)
     lock = threading.Lock()
-    with pytest.raises(DefinitionError, match=r"timeout= needs a worker for <lambda>.*lock"):
+    with pytest.raises(DefinitionError, match=r"timeout= needs a worker, but.*lock"):
         check(lambda x: lock and 2 * x, timeout=1)
 
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -61,27 +60,10 @@ class Jax(Backend):
             return NotTried(f"{error}\nName that argument in from_jax(..., no_grad=)")
         return NotTried(error) if re.search(r"Unsupported dtype \w+", str(error)) else None
 
-    def reduce(self, value: Any) -> Any:
-        if isinstance(value, jax.custom_vjp):  # its __new__ wants the function, which pickle does not pass
-            return object.__new__, (type(value),), vars(value)
-        return NotImplemented
-
-    def is_compiled(self, value: Any) -> bool:
-        return type(value).__name__ == "PjitFunction"
-
-    def setup(self, functions: Collection[Any], names: Collection[str]) -> list[Callable[[], Any]]:
-        return [partial(_configure, dict(jax.config.values))]
-
 
 class JaxFunction(Adapter):
     def _outputs(self, *arguments: Any, **attrs: Any) -> list[Any]:
         return jax.tree.leaves(self.function(*arguments, **attrs))
-
-
-def _configure(wanted: dict[str, Any]) -> None:
-    for name, value in jax.config.values.items():
-        if wanted.get(name, value) != value:
-            jax.config.update(name, wanted[name])
 
 
 def _precision_for(inputs: Any) -> contextlib.AbstractContextManager[Any]:

@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from oplab.checker.backends.walk import rebuilt, uses
+from oplab.workers.walk import rebuilt, uses
 
 _checked_builds: weakref.WeakKeyDictionary[Any, tuple[tuple[int, ...], Any]] = weakref.WeakKeyDictionary()
 

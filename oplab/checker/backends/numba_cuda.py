@@ -12,13 +12,13 @@ from typing import Any, Literal
 import numpy as np
 
 from oplab.checker.backends.protocol import Backend, map_arrays
-from oplab.checker.backends.walk import is_users, names_in, reached
 from oplab.checker.model.failure import NotTried
 from oplab.errors import DeviceError
 from oplab.nesting import leaves, map_leaves
 from oplab.operators import SparseGradient
 from oplab.operators.launching import BareKernel, Launch
 from oplab.runtime import devices
+from oplab.workers.walk import is_users, names_in, reached
 
 
 @dataclass(frozen=True)

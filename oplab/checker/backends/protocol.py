@@ -1,10 +1,10 @@
-"""What a kind of array has to supply. The other rooms call a kernel, and send it to a worker, only through this."""
+"""What a kind of array has to supply. The other rooms see only functions of NumPy arrays."""
 
 from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -25,8 +25,6 @@ class Backend(Protocol):
 
     compiles_per_shape: bool = False
     """Whether each new shape costs a compilation, so that examples had better share theirs."""
-
-    # Calls
 
     def placed(self, inputs: Any) -> contextlib.AbstractContextManager[Any]:
         """`inputs` with the backend's arrays for NumPy's, in the same layouts and margins as far as it can.
@@ -65,24 +63,6 @@ class Backend(Protocol):
             if refusal := self.refusal(error):
                 raise refusal from error
             raise
-
-    # Sending code to a worker
-
-    def reduce(self, value: Any) -> Any:
-        """As `__reduce__`, for an object of the backend's that pickles wrongly or not at all; else `NotImplemented`."""
-        return NotImplemented
-
-    def is_compiled(self, value: Any) -> bool:
-        """Whether `value` keeps compiled code that a second copy of it would have to compile again."""
-        return False
-
-    def setup(self, functions: Collection[Any], names: Collection[str]) -> list[Callable[[], Any]]:
-        """What a worker must call for these functions, which look up these names, to behave as they do here."""
-        return []
-
-    def warm_up(self) -> None:
-        """After a crash, does what each next worker would wait for. It starts no thread or device."""
-        return
 
 
 def map_arrays(convert: Callable[[np.ndarray], Any], nested: Any) -> Any:

@@ -6,17 +6,14 @@ from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
 from oplab.checker.engine.evaluator import Evaluator
-from oplab.checker.execute.watch import Status, Watch, quietly
+from oplab.checker.execute.watch import Watch, quietly
 from oplab.checker.judge.gradients import Focus
 from oplab.checker.model.case import Case
 from oplab.checker.model.example import Example
 from oplab.checker.model.failure import Outcome
+from oplab.workers.clock import Clock, Status
 
 T = TypeVar("T")
-
-
-class Interrupted(KeyboardInterrupt):
-    """Ctrl-C, with what the job had by then as its one argument."""
 
 
 class Host(Protocol):
@@ -51,9 +48,9 @@ class Host(Protocol):
 
 
 class LocalHost(Host):
-    def __init__(self, case: Case, watch: Watch | None = None) -> None:
+    def __init__(self, case: Case, clock: Clock | None = None) -> None:
         self.case, self.notes, self.on_wait = case, [], None
-        self.evaluator = Evaluator(case, watch or Watch(on_call=self._waiting))
+        self.evaluator = Evaluator(case, Watch(clock, self._waiting))
         self.kept: Any = None
         """What one job leaves for the next."""
 

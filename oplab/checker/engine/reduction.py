@@ -9,8 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from oplab.checker.engine.coverage import Coverage
-from oplab.checker.engine.local import Host, Interrupted, LocalHost
-from oplab.checker.engine.worker.process import Stopped
+from oplab.checker.engine.local import Host, LocalHost
 from oplab.checker.generate.recipe import Unsatisfiable
 from oplab.checker.generate.sources import Proposal
 from oplab.checker.generate.variants import with_other_values
@@ -25,6 +24,7 @@ from oplab.checker.shrink.resizing import cycled, free_sizes, resized
 from oplab.checker.shrink.shrinker import Shrinker, focus_of
 from oplab.checker.shrink.triggers import Explainer
 from oplab.types import TensorType
+from oplab.workers.process import Interrupted, Stopped
 
 _RERUNS = 8
 _ATTEMPTS = 2000

@@ -3,27 +3,29 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
+import traceback
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
-from oplab.checker.engine.local import Host, Interrupted, LocalHost
-from oplab.checker.engine.worker.parcel import Packing
-from oplab.checker.engine.worker.pickling import Unsendable
-from oplab.checker.engine.worker.pool import CHECKS, Pool
-from oplab.checker.engine.worker.process import Stopped, Worker
-from oplab.checker.engine.worker.serve import Job
+from oplab.checker.engine.local import Host, LocalHost
 from oplab.checker.execute.watch import Stage
 from oplab.checker.generate.variants import with_other_values
 from oplab.checker.model.case import Case, Effort
 from oplab.checker.model.example import Example
-from oplab.checker.model.failure import Failure, Fault, NotTried, Outcome, Skipped
+from oplab.checker.model.failure import OWN_FILES, Failure, Fault, NotTried, Outcome, Skipped
 from oplab.errors import DefinitionError
+from oplab.workers.parcel import Packing
+from oplab.workers.pickling import Unsendable
+from oplab.workers.pool import CHECKS, Pool
+from oplab.workers.process import Interrupted, Stopped, Worker
 
 T = TypeVar("T")
 _AFTER_A_HANG = 1.0, 20
 """Then a call gets a second, or that many times the slowest so far. Shrinking would otherwise be all waiting."""
-_WHO = {
+_WHO: dict[int, str] = {
     Stage.NONE: "the worker process",
     Stage.REFERENCE: "the reference",
     Stage.PROBE: "on values beside an example, where it was called to measure a slope, the kernel",
@@ -32,29 +34,28 @@ _WHO = {
 
 def on_a_host(case: Case, effort: Effort, work: Callable[[Host], T], pool: Pool = CHECKS) -> T:
     """Does `work` with the case in a worker. If it turns out that it cannot run there, does it all again here."""
-    why = "isolate=False" if effort.executor else ""
+    why = "isolate=False was given" if effort.executor else ""
     if effort.isolate is not False:
         try:
             with contextlib.closing(WorkerHost(case, effort.timeout, pool)) as remote:
                 return work(remote)
         except Unsendable as error:
-            why = str(error)
+            why = f"it cannot run in a worker: {error}"
         if effort.isolate or effort.timeout is not None:
             option = "isolate=True" if effort.isolate else "timeout="
             raise DefinitionError(
-                f"{option} needs a worker for {case.name}, which cannot run in one: {why}. "
+                f"{case.name}: {option} needs a worker, but {why}. "
                 "Create what it uses inside the function, or at the top level of a module; or leave that argument out"
             )
     host = LocalHost(case)
-    host.notes += (
-        [f"it ran in this process, where a crash or a hang cannot be caught, and not in a worker: {why}"] if why else []
-    )
+    if why:
+        host.notes.append(f"it ran in this process, where a crash or a hang cannot be caught, as {why}")
     return work(host)
 
 
 class WorkerHost(Host):
     def __init__(self, case: Case, timeout: float | None, pool: Pool) -> None:
-        packing = Packing(case)
+        packing = Packing(partial(LocalHost, case))
         self.parcel, self.shared = packing.pack()
         self.case, self.timeout, self.pool, self.on_wait = case, timeout, pool, None
         self.notes = [
@@ -64,8 +65,8 @@ class WorkerHost(Host):
         self.slowest = 0.0
         self._worker: Worker | None = None
 
-    def job(self, function: Callable[..., Any], *arguments: Any) -> Job:
-        return Job(self.shared.dumps((function, arguments)), self.timeout, self.variant_first)
+    def job(self, function: Callable[..., Any], *arguments: Any) -> bytes:
+        return self.shared.dumps((_job, (self.timeout, self.variant_first, function, *arguments)))
 
     def result(self, reply: bytes) -> Any:
         value, error = self.shared.loads(reply)
@@ -101,12 +102,16 @@ class WorkerHost(Host):
 
     def outcome_of(self, stopped: Stopped, example: Example) -> Outcome:
         """What it says of the kernel, that the worker was stopped on this example."""
+        inner = list(itertools.takewhile(lambda frame: not frame[0].startswith(OWN_FILES), reversed(stopped.stack)))[
+            ::-1
+        ]
+        stack = "".join(["Stack (most recent call last):\n", *traceback.format_list(inner)]) if inner else ""
         if stopped.stage in _WHO:
-            reason = f"{_WHO[stopped.stage]} {stopped.message}, on {example!r}\n{stopped.traceback}"
+            reason = f"{_WHO[stopped.stage]} {stopped.message}, on {example!r}\n{stack}"
             return Skipped(reason.rstrip(), is_fatal=True)
         if stopped.kind == "hang":
             self.timeout = min(stopped.limit, max(_AFTER_A_HANG[0], _AFTER_A_HANG[1] * self.slowest))
-        if stopped.stage is Stage.VARIANT:
+        if stopped.stage == Stage.VARIANT:
             self.variant_first = False
             outcome, variant = self.run(example), with_other_values(example)
             if isinstance(outcome, Failure):
@@ -118,11 +123,16 @@ class WorkerHost(Host):
                 )
                 return outcome
             example = variant
-        if stopped.stage is Stage.BACKWARD:
+        if stopped.stage == Stage.BACKWARD:
             with contextlib.suppress(Stopped):
                 example = self.call(_with_upstream, example)
-        part = "backward" if stopped.stage is Stage.BACKWARD else "forward"
-        return Failure(example, part, stopped.kind, stopped.message, traceback=stopped.traceback)
+        part = "backward" if stopped.stage == Stage.BACKWARD else "forward"
+        return Failure(example, part, stopped.kind, stopped.message, traceback=stack)
+
+
+def _job(host: LocalHost, timeout: float | None, variant_first: bool, job: Callable[..., T], *arguments: Any) -> T:
+    host.evaluator.watch.timeout, host.evaluator.variant_first = timeout, variant_first
+    return host.call(job, *arguments)
 
 
 def _with_upstream(host: LocalHost, example: Example) -> Example:

@@ -15,16 +15,14 @@ from concurrent.futures import Executor, Future
 from typing import Any
 
 from oplab.checker.engine.coverage import Coverage
-from oplab.checker.engine.local import Host, Interrupted, LocalHost
+from oplab.checker.engine.local import Host, LocalHost
 from oplab.checker.engine.remote import WorkerHost
-from oplab.checker.engine.worker.parcel import Parcel
-from oplab.checker.engine.worker.pool import BATCHES, Pool
-from oplab.checker.engine.worker.process import Stopped
-from oplab.checker.engine.worker.serve import Job
-from oplab.checker.execute.watch import Status
 from oplab.checker.generate.sources import Proposal, Source
 from oplab.checker.model.case import Effort
 from oplab.checker.model.failure import Failure, Skipped
+from oplab.workers.clock import Status
+from oplab.workers.pool import run_in_worker
+from oplab.workers.process import Interrupted, Stopped
 
 BATCH = 50
 _IN_FLIGHT = 256
@@ -51,19 +49,6 @@ def try_batch(host: LocalHost, batch: Batch, coverage: Coverage, most_failures: 
     except KeyboardInterrupt:
         raise Interrupted((coverage, found)) from None
     return coverage, found
-
-
-def run_in_worker(parcel: Parcel, job: Job, pool: Pool | None = None) -> bytes | Stopped:
-    """What an executor runs. The kernel gets a process of ours there too, so it cannot kill or block the executor's."""
-    pool = pool or BATCHES
-    worker = pool.take()
-    try:
-        worker.send(parcel, job)
-        return worker.receive()
-    except Stopped as stopped:
-        return stopped
-    finally:
-        pool.give_back(worker)
 
 
 class Scan:

@@ -10,19 +10,19 @@ from dataclasses import replace
 from typing import Any
 
 from oplab.checker.engine.coverage import Coverage
-from oplab.checker.engine.local import Host, Interrupted, LocalHost
+from oplab.checker.engine.local import Host, LocalHost
 from oplab.checker.engine.progress import Progress
 from oplab.checker.engine.reduction import BudgetSpent, Findings, Reduction
 from oplab.checker.engine.remote import WorkerHost
 from oplab.checker.engine.scan import Scan
-from oplab.checker.engine.worker.pickling import Unsendable
-from oplab.checker.engine.worker.process import Stopped
-from oplab.checker.execute.watch import Status
 from oplab.checker.generate.sources import Source
 from oplab.checker.model.case import Drawn, Effort
 from oplab.checker.model.example import Example
 from oplab.checker.model.failure import Failure
 from oplab.errors import DefinitionError
+from oplab.workers.clock import Status
+from oplab.workers.pickling import Unsendable
+from oplab.workers.process import Interrupted, Stopped
 
 _NOT_FOUND = {"AttributeError", "DefinitionError", "ImportError", "KeyError", "ModuleNotFoundError", "NameError"}
 """What code raises if it looks up something that was registered only in the caller's process."""
@@ -42,7 +42,8 @@ class Search:
         """Starts the clock once the worker is up, and shows progress."""
         if self.effort.seconds is not None:
             if self.scan.executor is None:
-                self.host.call(id)
+                with contextlib.suppress(Stopped):  # The scan meets it again.
+                    self.host.call(id)
             self.scan.deadline = time.monotonic() + self.effort.seconds
         self.host.on_wait = self._show_progress
         try:
@@ -87,8 +88,8 @@ class Search:
                 first = list(itertools.islice(proposals, 1))
             here = LocalHost(self.host.case)
             if any(here.call(_runs, proposal) for proposal in first):
-                reason = next(iter(coverage.refusals or coverage.outside), "")
-                raise Unsendable(f"no example ran there, as {reason.strip().splitlines()[0]}")
+                reason = next(iter(coverage.refusals or coverage.outside), "").strip().partition("\n")[0]
+                raise Unsendable(f"no example ran there, as {reason}")
         if not coverage.examples and coverage.refusals:
             raise DefinitionError(
                 f"{self.host.case.name} could not be compiled or called for any input, so nothing was checked; "
@@ -147,7 +148,8 @@ class Search:
                         if len(fails) > most:
                             break
                         step = do(Reduction.try_proposal, proposal) if fails else steps[0]
-                        fails[key], steps[1:] = step is not None, [step] if step and fails else steps[1:]
+                        steps += [step] if step and fails else []
+                        fails[key] = step is not None
                     if fails[key]:
                         drawing.fail()
         return do(Reduction.finish)

@@ -50,8 +50,6 @@ class Runner:
 
     def __init__(self, case: Case, watch: Watch) -> None:
         self.case, self.watch = case, watch
-        self.is_spoiled = False
-        """Whether an error has left the process unfit for further calls."""
         self._forward = _Build(case.kernel.hook)
         self._backward = _Build(case.backward) if case.backward else None
         self._returned: list[tuple[np.ndarray, np.ndarray]] = []
@@ -85,7 +83,7 @@ class Runner:
         except Exception as error:
             if refusal := NUMPY.refusal(error):
                 raise refusal from error
-            self.is_spoiled |= (is_fatal := NUMPY.is_fatal(error))
+            self.watch.status.is_spoiled |= (is_fatal := NUMPY.is_fatal(error))
             raise Fault.raised(error, "crash" if is_fatal else "raised") from error
 
     def forward(

@@ -12,7 +12,7 @@ import numpy as np
 
 from oplab.checker.model.example import Example
 
-OWN_FILES = tuple(str(Path(__file__).parents[2] / package) for package in ("checker", "operators"))
+OWN_FILES = tuple(str(Path(__file__).parents[2] / package) for package in ("checker", "operators", "workers"))
 """Left out of tracebacks."""
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from hypothesis.strategies import SearchStrategy
 
 from oplab.checker.backends.adapter import Adapter
-from oplab.checker.backends.lookup import to_host
+from oplab.checker.backends.lookup import backend_of
 from oplab.checker.model.case import MAX_ELEMENTS, Case, Described, Drawn
 from oplab.checker.model.example import Example
 from oplab.checker.model.parameters import Parameters
@@ -36,7 +36,7 @@ _NEEDS_DESCRIPTIONS = "check: axis, choice and number go with array descriptions
 def given_inputs(request: Request) -> Given | None:
     inputs = request.inputs
     if isinstance(request.target, Adapter) or isinstance(request.reference, Adapter):
-        inputs = map_leaves(to_host, inputs)
+        inputs = map_leaves(lambda leaf: backend_of(leaf).fetch(leaf), inputs)
     if isinstance(inputs, Counterexample):
         return inputs.example
     if inputs is None or isinstance(inputs, Example | SearchStrategy):

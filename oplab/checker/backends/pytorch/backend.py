@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 import re
 import sys
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from oplab.checker.backends.protocol import Backend, map_arrays
-from oplab.checker.backends.pytorch import sending
 from oplab.checker.backends.pytorch.tensors import Transfer, to_array
 from oplab.checker.model.example import arrays_in
 from oplab.checker.model.failure import NotTried
@@ -74,18 +72,6 @@ class Torch(Backend):
         if re.search(_NO_PARTIAL_DERIVATIVE, str(error)):
             return NotTried(f"{error}\nName that argument in from_torch(..., no_grad=)")
         return NotTried(error) if re.search(_NO_KERNEL, str(error)) else None
-
-    def reduce(self, value: Any) -> Any:
-        return sending.reduce(value)
-
-    def is_compiled(self, value: Any) -> bool:
-        return sending.is_compile_context(value)
-
-    def setup(self, functions: Collection[Any], names: Collection[str]) -> list[Callable[[], Any]]:
-        return sending.setup(names)
-
-    def warm_up(self) -> None:
-        importlib.import_module("torch._dynamo")  # A first backward or custom operator imports most of it.
 
 
 def _differentiable(outputs: list[Any]) -> list[torch.Tensor]:

@@ -18,12 +18,10 @@ import cloudpickle
 import numpy as np
 from hypothesis import strategies
 
-from oplab.checker.backends import lookup
-from oplab.checker.backends.walk import is_users
-from oplab.checker.engine.worker import mirrors
-from oplab.checker.model.layouts import with_strides
 from oplab.layout import Layout
 from oplab.operators import Operator, registry
+from oplab.workers import libraries, mirrors
+from oplab.workers.walk import is_users
 
 _REGISTERING = threading.Lock()
 _CACHED_FUNCTION = type(functools.cache(len))
@@ -45,7 +43,7 @@ class Pickler(cloudpickle.Pickler):
     def __init__(self, file: IO[bytes], known: dict[int, Any] | None = None) -> None:
         """`known` gives the reduction of certain objects, by their ids."""
         super().__init__(file)
-        self.known, self.backends = known or {}, lookup.loaded()
+        self.known, self.libraries = known or {}, libraries.loaded()
         self.seen: list[Any] = []
         """Every object so far, but for plain data."""
 
@@ -56,7 +54,7 @@ class Pickler(cloudpickle.Pickler):
         if type(value) is np.ndarray:
             if value.dtype.hasobject or (layout := Layout.of(value)) == Layout.contiguous(value.shape):
                 return NotImplemented
-            return with_strides, (value.copy(), layout.strides, layout.offset)
+            return Layout.place, (layout, value.copy())
         if isinstance(value, CodeType):  # cloudpickle drops the name of its file.
             return marshal.loads, (marshal.dumps(value, 2),)  # Later versions give other bytes from call to call.
         if isinstance(value, strategies.SearchStrategy):  # Only the caller draws.
@@ -65,8 +63,8 @@ class Pickler(cloudpickle.Pickler):
             return registry.lookup, (value.key,)
         if callable(value) and not isinstance(value, type) and (name := _library_name(value)):
             return NotImplemented if isinstance(value, FunctionType) else (pkgutil.resolve_name, (name,))
-        for backend in self.backends.values():
-            if (reduced := backend.reduce(value)) is not NotImplemented:
+        for library in self.libraries.values():
+            if (reduced := library.reduce(value)) is not NotImplemented:
                 return reduced
         if isinstance(value, ModuleType) and is_users(value.__name__) and sys.modules.get(value.__name__) is value:
             if mirrors.is_extension(value):

@@ -7,7 +7,8 @@ import os
 import threading
 import weakref
 
-from oplab.checker.engine.worker.process import Worker
+from oplab.workers.parcel import Parcel
+from oplab.workers.process import Stopped, Worker
 
 _pools: weakref.WeakSet[Pool] = weakref.WeakSet()
 
@@ -67,6 +68,19 @@ CHECKS = Pool(most_idle=1)
 """The one long-lived worker. Checks on several threads at once each get their own."""
 BATCHES = Pool(threads=1, idle_seconds=5)
 """For the threads and processes of an executor that is not ours. They fill the cores between them."""
+
+
+def run_in_worker(parcel: Parcel, job: bytes, pool: Pool | None = None) -> bytes | Stopped:
+    """What an executor runs. The kernel gets a process of ours there too, so it cannot kill or block the executor's."""
+    pool = pool or BATCHES
+    worker = pool.take()
+    try:
+        worker.send(parcel, job)
+        return worker.receive()
+    except Stopped as stopped:
+        return stopped
+    finally:
+        pool.give_back(worker)
 
 
 @atexit.register

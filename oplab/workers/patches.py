@@ -9,11 +9,11 @@ from functools import partial
 from types import FunctionType, ModuleType
 from typing import Any
 
-from oplab.checker.backends.walk import CORE_LIBRARIES, is_users
-from oplab.checker.engine.worker.pickling import Unsendable
 from oplab.graph import Graph
 from oplab.operators import Operator, registry
 from oplab.operators.kernel import Hook
+from oplab.workers.pickling import Unsendable
+from oplab.workers.walk import CORE_LIBRARIES, is_users
 
 _CONSTANT = re.compile(r"[A-Z][A-Z0-9_]*$")
 """A private name in capitals is as often a cache."""

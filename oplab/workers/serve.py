@@ -24,26 +24,16 @@ from multiprocessing.connection import Connection, Listener
 from pathlib import Path
 from typing import Any
 
-from oplab.checker.backends import lookup
-from oplab.checker.backends.walk import is_users
-from oplab.checker.engine.local import LocalHost
-from oplab.checker.engine.worker import mirrors
-from oplab.checker.engine.worker.parcel import Parcel
-from oplab.checker.engine.worker.pickling import Shared, Unsendable
-from oplab.checker.execute.watch import Stage, Status, Watch, quietly
 from oplab.errors import OplabError
+from oplab.workers import libraries, mirrors
+from oplab.workers.clock import Clock, Status
+from oplab.workers.parcel import Parcel
+from oplab.workers.pickling import Shared, Unsendable
+from oplab.workers.walk import is_users
 
 OUTPUTS = ("stdout", "stderr")
 STACK, STATUS = "stack", "status"
 """The files in the folder that both sides use."""
-
-
-@dataclass(frozen=True)
-class Job:
-    call: bytes
-    """The function and its arguments."""
-    timeout: float | None
-    variant_first: bool = True
 
 
 @dataclass(frozen=True)
@@ -76,12 +66,12 @@ def supervise(place: str, start_method: str) -> None:
     try:
         with Listener(authkey=pickle.load(commands)) as listener, contextlib.suppress(EOFError, OSError):
             while True:
-                for library in pickle.load(commands):
+                for name in pickle.load(commands):
                     with contextlib.suppress(Exception):  # The worker meets the same error, and reports it.
-                        importlib.import_module(library)
-                        if worker and library not in warm:
-                            warm.add(library)
-                            lookup.backend_for(library).warm_up()
+                        library = libraries.library(name)
+                        if worker and name not in warm:
+                            warm.add(name)
+                            library.warm_up()
                 pickle.dump(listener.address, replies)
                 with listener.accept() as connection:
                     (worker := context.Process(target=_serve, args=(connection, folder))).start()
@@ -109,9 +99,10 @@ def _serve(connection: Connection, folder: Path) -> None:
         resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
     signal.signal(signal.SIGINT, signal.default_int_handler)
     faulthandler.enable(os.open(folder / STACK, os.O_WRONLY | os.O_APPEND), all_threads=False)
+    warnings.simplefilter("ignore")
     sys.breakpointhook = _no_debugger
-    server = _Server(Watch(open_status(folder)))
-    threading.Thread(target=server.watch.discount_compiling, daemon=True).start()
+    server = _Server(Clock(open_status(folder)))
+    threading.Thread(target=server.clock.discount_compiling, daemon=True).start()
     try:
         while True:
             connection.send(server.answer(*connection.recv()))
@@ -130,53 +121,46 @@ def _no_debugger(*arguments: Any, **keywords: Any) -> None:
 
 
 class _Server:
-    def __init__(self, watch: Watch) -> None:
-        self.watch, self.shared = watch, Shared([])
-        self.host: LocalHost | None = None
+    """A parcel holds a function that makes a state from the clock. A job is a function of that state."""
+
+    def __init__(self, clock: Clock) -> None:
+        self.clock, self.shared, self.state = clock, Shared([]), None
         self.loaded: tuple[bytes, Any] | None = None
         self.modules = set(sys.modules)
 
-    def answer(self, opening: tuple[Parcel, Surroundings] | None, job: Job) -> tuple[bytes, bool, bool]:
-        """The job's result or error; whether this process is fit for more jobs; and whether for another case."""
-        self.watch.status.stage = Stage.NONE
+    def answer(self, opening: tuple[Parcel, Surroundings] | None, job: bytes) -> tuple[bytes, bool]:
+        """The job's result or error, and whether this process may be given another parcel."""
         try:
             if opening:
                 self._open(*opening)
-            reply = self.shared.dumps((self._run(job), None))
+            function, arguments = self.shared.loads(job)
+            reply = self.shared.dumps((function(self.state, *arguments), None))
         except _NeedsTerminal:
             reply = self.shared.dumps((None, Unsendable("it calls breakpoint()")))
         except (Exception, KeyboardInterrupt) as error:
             reply = self._error(error)
-        return reply, not (self.host and self.host.evaluator.code.runner.is_spoiled), not self._has_run_users_files()
+        return reply, not self._has_run_users_files()
 
     def _open(self, parcel: Parcel, surroundings: Surroundings) -> None:
-        self.host, self.shared = None, Shared([])
-        self.watch.reset()
+        self.state, self.shared, self.clock.status.slowest = None, Shared([]), 0
         os.chdir(surroundings.folder)
         sys.path[:] = surroundings.path
         os.environ.clear()
         os.environ.update(surroundings.environment)
         importlib.invalidate_caches()
         try:
-            with quietly():
-                if self.loaded is None or self.loaded[0] != parcel.data:
-                    self.loaded = None
-                    mirrors.empty_all()
-                case, setup, shared = unpacked = self.loaded[1] if self.loaded else parcel.unpack()
-                for call in setup:
-                    call()
+            if self.loaded is None or self.loaded[0] != parcel.data:
+                self.loaded = None
+                mirrors.empty_all()
+            make_state, setup, shared = unpacked = self.loaded[1] if self.loaded else parcel.unpack()
+            for call in setup:
+                call()
         except Unsendable:
             raise
         except Exception as error:
             raise Unsendable(f"loading it there raised {type(error).__name__}: {error}") from error
         self.loaded = (parcel.data, unpacked) if parcel.has_compiled else None
-        self.host, self.shared = LocalHost(case, self.watch), shared
-
-    def _run(self, job: Job) -> Any:
-        assert self.host
-        self.watch.timeout, self.host.evaluator.variant_first = job.timeout, job.variant_first
-        function, arguments = self.shared.loads(job.call)
-        return self.host.call(function, *arguments)
+        self.state, self.shared = make_state(self.clock), shared
 
     def _error(self, error: BaseException) -> bytes:
         text = "".join(traceback.format_exception(error))

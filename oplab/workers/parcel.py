@@ -1,4 +1,4 @@
-"""A case, packed for a worker with all that it needs to behave there as it would here."""
+"""An object, packed for a worker with all that it needs to behave there as it would here."""
 
 from __future__ import annotations
 
@@ -13,11 +13,9 @@ from functools import partial
 from types import FunctionType, ModuleType
 from typing import IO, Any
 
-from oplab.checker.backends import lookup
-from oplab.checker.backends.walk import is_users, names_in
-from oplab.checker.engine.worker import mirrors, patches
-from oplab.checker.engine.worker.pickling import Pickler, Shared, Unsendable
-from oplab.checker.model.case import Case
+from oplab.workers import libraries, mirrors, patches
+from oplab.workers.pickling import Pickler, Shared, Unsendable
+from oplab.workers.walk import is_users, names_in
 
 Setup = list[Callable[[], Any]]
 
@@ -26,25 +24,25 @@ Setup = list[Callable[[], Any]]
 class Parcel:
     data: bytes
     libraries: tuple[str, ...]
-    """The backends' libraries that it uses."""
+    """Those that it uses, which a supervisor can import ahead."""
     has_compiled: bool
     """Whether a worker that has just had the same data should keep what it loaded then."""
     token: str = field(default_factory=secrets.token_hex)
 
-    def unpack(self) -> tuple[Case, Setup, Shared]:
+    def unpack(self) -> tuple[Any, Setup, Shared]:
         unpickler = pickle.Unpickler(io.BytesIO(self.data))
-        for call in unpickler.load():  # before the case, which may compile as it is loaded
+        for call in unpickler.load():  # before the content, which may compile as it is loaded
             call()
-        case = unpickler.load()
-        return case, unpickler.load(), Shared(unpickler.load())
+        content = unpickler.load()
+        return content, unpickler.load(), Shared(unpickler.load())
 
 
 class Packing:
-    """Pickles the case, sees what that reaches, and does so again with what it needs, until nothing is added."""
+    """Pickles the content, sees what that reaches, and does so again with what it needs, until nothing is added."""
 
-    def __init__(self, case: Case) -> None:
-        self.case = case
-        self.imported: dict[str, Any] = {}
+    def __init__(self, content: Any) -> None:
+        self.content = content
+        self.imported: list[str] = []
         """The globals that do not pickle, by dotted name. A worker takes them from a fresh run of their file."""
         self._known: dict[int, Any] = {}
 
@@ -58,14 +56,14 @@ class Packing:
                 needs = found
         shared = list(pickler.seen)
         pickler.dump(shared)
-        has_compiled = any(each.is_compiled(value) for each in needs.backends.values() for value in shared)
-        return Parcel(file.getvalue(), tuple(needs.backends), has_compiled), Shared(shared)
+        has_compiled = any(each.is_compiled(value) for each in needs.libraries.values() for value in shared)
+        return Parcel(file.getvalue(), tuple(needs.libraries), has_compiled), Shared(shared)
 
     def _dump(self, file: IO[bytes], needs: _Needs | None) -> Pickler | None:
         """`None` if it failed in a way that has since been mended."""
         pickler = Pickler(file, self._known)
         try:
-            for part in (needs.before(), self.case, needs.after()) if needs else (self.case,):
+            for part in (needs.before(), self.content, needs.after()) if needs else (self.content,):
                 pickler.dump(part)
         except Unsendable:
             raise
@@ -83,7 +81,7 @@ class Packing:
                 for name in needs.names & vars(module).keys():
                     value = vars(module)[name]
                     if not isinstance(value, FunctionType | type | ModuleType) and not self._pickles(value):
-                        self.imported[f"{module.__name__}.{name}"] = value
+                        self.imported.append(f"{module.__name__}.{name}")
                         self._known[id(value)] = mirrors.from_file, (module.__name__, path, name)
         return len(self._known) > before
 
@@ -114,13 +112,13 @@ class _Needs:
         imports |= {each.__module__ for each in self.functions if "globals" in each.__code__.co_names}
         self.modules = [sys.modules[name] for name in sorted(imports) if sys.modules.get(name) and is_users(name)]
         used = {name.partition(".")[0] for name in (*imports, *(str(_module_of(each)) for each in seen))}
-        self.backends = {
-            name: each for name, each in lookup.loaded().items() if name in {"numpy", *used} or f"{name}lib" in used
+        self.libraries = {
+            name: each for name, each in libraries.loaded().items() if name in {"numpy", *used} or f"{name}lib" in used
         }
-        self.key = self.names, len(self.functions), len(self.modules), len(self.backends)
+        self.key = self.names, len(self.functions), len(self.modules), len(self.libraries)
 
     def before(self) -> Setup:
-        own = [name for name in sys.modules.copy() if "." not in name and is_users(name)]
+        own = {name for name in sys.modules.copy() if "." not in name and is_users(name)}
         compiled = [
             each
             for name, each in sys.modules.copy().items()
@@ -137,7 +135,7 @@ class _Needs:
         return calls
 
     def after(self) -> Setup:
-        settings = [call for each in self.backends.values() for call in each.setup(self.functions, self.names)]
+        settings = [call for each in self.libraries.values() for call in each.setup(self.functions, self.names)]
         return [*patches.comparisons(self.seen, self.names), *settings]
 
 

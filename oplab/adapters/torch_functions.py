@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from oplab.adapters.torch_callables import autograd_function_of, describe
 from oplab.checker.backends.adapter import Adapter, Selection, outputs_in
-from oplab.checker.backends.pytorch import callables
 from oplab.checker.backends.pytorch.backend import Torch
 from oplab.checker.backends.pytorch.tensors import to_array
 from oplab.errors import DefinitionError
@@ -29,12 +29,12 @@ def torch_adapter(function: Any, device: Any, no_grad: Selection) -> TorchFuncti
 
 class TorchFunction(Adapter):
     def __init__(self, function: Any, device: Any, no_grad: Selection) -> None:
-        self.autograd_function, backend = callables.autograd_function_of(function), Torch(device)
+        self.autograd_function, backend = autograd_function_of(function), Torch(device)
         super().__init__("from_torch", backend, self.autograd_function or function, no_grad)
         self.device = backend.device
 
     def _describe(self, function: Any) -> tuple[str, inspect.Signature]:
-        return callables.describe(function)
+        return describe(function)
 
     def _options(self) -> dict[str, Any]:
         return ({} if self.device.type == "cpu" else {"device": str(self.device)}) | super()._options()

@@ -16,20 +16,17 @@ import subprocess
 import sys
 import tempfile
 import time
-import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.connection import Client, Connection
 from pathlib import Path
 from typing import IO, Any
 
-from oplab.checker.engine.local import Interrupted
-from oplab.checker.engine.worker import serve
-from oplab.checker.engine.worker.parcel import Parcel
-from oplab.checker.engine.worker.pickling import Unsendable
-from oplab.checker.engine.worker.serve import Job, Surroundings
-from oplab.checker.execute.watch import Stage, Status, is_compiling
-from oplab.checker.model.failure import OWN_FILES
+from oplab.workers import serve
+from oplab.workers.clock import Status, is_compiling
+from oplab.workers.parcel import Parcel
+from oplab.workers.pickling import Unsendable
+from oplab.workers.serve import Surroundings
 
 START_METHOD = "fork" if sys.platform == "linux" else "spawn"
 """Elsewhere system libraries do not survive a fork."""
@@ -47,17 +44,21 @@ _GRACE_SECONDS = 2.0
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 
 
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, with what the job had by then as its one argument."""
+
+
 @dataclass
 class Stopped(Exception):
     """The worker crashed, or hung and was killed."""
 
     kind: str
     message: str
-    stage: Stage
+    stage: int
     example: int
-    """The number of the proposal, if the job was a batch."""
-    traceback: str
     limit: float
+    """These three are as its `Status` had them."""
+    stack: list[tuple[str, int, str, None]]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Stopped, tuple(vars(self).values())
@@ -77,7 +78,7 @@ class Worker:
         self._settings: dict[str, str] = {}
         self._is_busy, self._is_receiving, self._is_reusable = False, False, True
 
-    def send(self, parcel: Parcel, job: Job) -> None:
+    def send(self, parcel: Parcel, job: bytes) -> None:
         opening = None
         if self._is_busy or (self._connection and self._connection.poll()):  # It may have been killed while idle.
             self.stop()
@@ -92,7 +93,7 @@ class Worker:
             if self._connection is None:
                 self._start(parcel.libraries)
             assert self._connection
-            self._token, self._is_busy = parcel.token, True
+            self._token, self._is_busy, self.status.stage = parcel.token, True, 0
             with contextlib.suppress(ConnectionError):  # `receive` says how it ended.
                 self._connection.send((opening, job))
         except BaseException:
@@ -123,37 +124,33 @@ class Worker:
                 if 0 < self.status.deadline < time.monotonic():
                     raise self._stopped(has_hung=True)
             self._is_receiving = True
-            reply, is_fit, self._is_reusable = connection.recv()
+            reply, self._is_reusable = connection.recv()
         except (EOFError, OSError):
             raise self._stopped(has_hung=False) from None
         self._is_busy = False
         self._pass_on_output()
-        if not is_fit:
+        if self.status.is_spoiled:
             self.stop()
         return reply
 
     def _stopped(self, has_hung: bool) -> Stopped:
-        stage, example, limit = Stage(self.status.stage), self.status.example, self.status.limit
+        stage, example, limit = self.status.stage, self.status.example, self.status.limit
         if has_hung:
             with contextlib.suppress(OSError):
                 os.kill(self._id, signal.SIGABRT)  # It writes its stack first.
         code = self.stop(_GRACE_SECONDS)
-        stack = (self._folder / serve.STACK).read_text(errors="replace") if self._supervisor else ""
-        frames = [(file, int(line), name, None) for file, line, name in reversed(_FRAME.findall(stack))]
-        inner = frames[max((at + 1 for at, each in enumerate(frames) if each[0].startswith(OWN_FILES)), default=0) :]
-        text = "".join(["Stack (most recent call last):\n", *traceback.format_list(inner)]) if inner else ""
-        if has_hung and is_compiling(file for file, *_ in frames):
-            return Stopped(
-                "hang", "was still importing or compiling when it was stopped", Stage.NONE, example, text, limit
-            )
-        if has_hung:
-            return Stopped("hang", f"did not return within {limit:.3g} s", stage, example, text, limit)
-        if code is None or code >= 0:
-            return Stopped("crash", f"ended the process with exit status {code}", stage, example, text, limit)
-        name = signal.Signals(-code).name if -code in list(signal.Signals) else f"signal {-code}"
-        return Stopped(
-            "crash", f"crashed the process with {name} ({signal.strsignal(-code)})", stage, example, text, limit
-        )
+        text = (self._folder / serve.STACK).read_text(errors="replace") if self._supervisor else ""
+        stack = [(file, int(line), name, None) for file, line, name in reversed(_FRAME.findall(text))]
+        if has_hung and is_compiling(file for file, *_ in stack):
+            stage, message = 0, "was still importing or compiling when it was stopped"
+        elif has_hung:
+            message = f"did not return within {limit:.3g} s"
+        elif code is None or code >= 0:
+            message = "ended the process" + ("" if code is None else f" with exit status {code}")
+        else:
+            name = signal.Signals(-code).name if -code in list(signal.Signals) else f"signal {-code}"
+            message = f"crashed the process with {name} ({signal.strsignal(-code)})"
+        return Stopped("hang" if has_hung else "crash", message, stage, example, limit, stack)
 
     # The processes
 
@@ -169,7 +166,7 @@ class Worker:
             if self._supervisor is None:
                 self._start_supervisor()
             (self._folder / serve.STACK).write_bytes(b"")
-            self.status.deadline = 0
+            self.status.deadline, self.status.is_spoiled = 0, False
             self._connection = Client(self._ask(libraries), authkey=self._key)
             self._id, self._is_reusable = self._ask(), True
         except (OSError, EOFError) as error:

@@ -18,7 +18,8 @@ from torch._library.custom_ops import OPDEFS
 from torch._ops import OpOverload, OpOverloadPacket
 from torch.library import CustomOpDef
 
-from oplab.checker.backends.walk import is_users
+from oplab.workers.libraries.protocol import Library
+from oplab.workers.walk import is_users
 
 _FLAGS = (
     *(f"{owner}fp32_precision" for owner in ("", "cudnn.", "cudnn.conv.", "cudnn.rnn.", "cuda.matmul.")),
@@ -30,7 +31,23 @@ _FLAGS = (
 _CONFIGS = ("torch._dynamo.config", "torch._inductor.config")
 
 
-def setup(names: Collection[str]) -> list[Callable[[], Any]]:
+class Torch(Library):
+    def reduce(self, value: Any) -> Any:
+        return _reduce(value)
+
+    def is_compiled(self, value: Any) -> bool:
+        return _is_compile_context(value)
+
+    def setup(self, functions: Collection[Any], names: Collection[str]) -> list[Callable[[], Any]]:
+        # A function may look a custom operator up in `torch.ops`. Unpickling its definition registers it.
+        named = [each for each in OPDEFS.values() if each._namespace in names and each._name in names]
+        return [*_settings(), partial(len, named)]
+
+    def warm_up(self) -> None:
+        importlib.import_module("torch._dynamo")  # A first backward or custom operator imports most of it.
+
+
+def _settings() -> list[Callable[[], Any]]:
     cuda = torch.backends.cuda
     calls = [
         partial(torch.set_default_dtype, torch.get_default_dtype()),
@@ -50,10 +67,7 @@ def setup(names: Collection[str]) -> list[Callable[[], Any]]:
         calls.append(partial(torch.set_autocast_dtype, device, torch.get_autocast_dtype(device)))
     for kernel in ("flash", "mem_efficient", "math", "cudnn"):
         calls.append(partial(getattr(cuda, f"enable_{kernel}_sdp"), getattr(cuda, f"{kernel}_sdp_enabled")()))
-    calls.append(partial(_set_flags, _flags(), _matmul_precision()))
-    # A function may look a custom operator up in `torch.ops`. Unpickling its definition registers it.
-    named = [each for each in OPDEFS.values() if each._namespace in names and each._name in names]
-    return [*calls, partial(len, named)]
+    return [*calls, partial(_set_flags, _flags(), _matmul_precision())]
 
 
 def _flags() -> dict[str, Any]:
@@ -98,7 +112,7 @@ def _load(libraries: list[str]) -> None:
         torch.ops.load_library(library)
 
 
-def reduce(value: Any) -> Any:
+def _reduce(value: Any) -> Any:
     if isinstance(value, OpOverload | OpOverloadPacket):
         packet = value.overloadpacket if isinstance(value, OpOverload) else value
         return _registered, (str(value), sorted(torch.ops.loaded_libraries), OPDEFS.get(packet._qualified_op_name))
@@ -109,7 +123,7 @@ def reduce(value: Any) -> Any:
     if inspect.isfunction(value) and vars(value).get("_torchdynamo_wrapper_id") == id(value):
         context = inspect.getclosurevars(value).nonlocals["self"]
         return operator.call, (context, value._torchdynamo_orig_callable)  # type: ignore[attr-defined]
-    if is_compile_context(value):  # Its own pickle forgets `fullgraph` and `dynamic`.
+    if _is_compile_context(value):  # Its own pickle forgets `fullgraph` and `dynamic`.
         backend = sys.modules["torch._dynamo.eval_frame"].innermost_backend(value.callback)
         configs = {name: sys.modules[name].save_config() for name in _CONFIGS if name in sys.modules}
         return _compile_context, (backend, value.fullgraph, value._dynamic, configs)
@@ -118,7 +132,7 @@ def reduce(value: Any) -> Any:
     return NotImplemented
 
 
-def is_compile_context(value: Any) -> bool:
+def _is_compile_context(value: Any) -> bool:
     return type(value).__name__ == "OptimizeContext"
 
 

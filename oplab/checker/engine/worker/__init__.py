@@ -1,1 +1,0 @@
-"""The process in which the code under test runs, and how that code gets there."""
