@@ -84,7 +84,9 @@ def _awkwardness(recipe: Recipe) -> int:
     crowded = sum(int(np.prod(shape)) > _READABLE_ELEMENTS for shape in shapes)
     lonely = sum(4 * abs(len(argument) - 2) for argument in recipe.template if isinstance(argument, list))
     narrow = sum(shape[-1:] == [2] for shape in shapes[:1])  # Whatever normalises a row of two gives the same.
-    return abs(max(ranks, default=2) - 2) + sum(not 2 <= size <= 5 for size in sizes) + crowded + lonely + narrow
+    strings = sum(8 * (slot.described.dtypes[0].kind == "S") for slot in recipe.slots)  # No device holds them.
+    odd = abs(max(ranks, default=2) - 2) + sum(not 2 <= size <= 5 for size in sizes)
+    return odd + crowded + lonely + narrow + strings
 
 
 def _rounded(example: Example) -> Example:

@@ -88,7 +88,7 @@ def _pursue(request: Request, effort: Effort, folder: Folder, host: Host) -> lis
         shrunk[symptom := _symptom(failure)] += 1
         if shrunk[symptom] > _SHRUNK_PER_SYMPTOM:
             return
-        report = report_on(case, request, search.reduce(number, failure), effort.seed)
+        report = report_on(case, request, search.reduce(number, [failure]), effort.seed)
         report.examples, found = 0, report.counterexample  # How many had passed by now depends on the batches.
         if found and not any(each.counterexample and _same_fault(found, each.counterexample) for each in reports):
             reports.append(report)

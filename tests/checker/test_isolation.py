@@ -257,8 +257,10 @@ def test_what_a_kernel_prints_is_seen_even_if_it_crashes_next(capsys):
 
 
 HANGING = """
-import os, subprocess, sys, time
+import os, signal, subprocess, sys
 import oplab
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
 
 def kernel(x):
     if x.size > 5:

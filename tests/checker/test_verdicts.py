@@ -185,3 +185,20 @@ def test_a_verdict_depends_on_the_example_alone():
 def test_the_wrong_side_of_a_jump_is_caught_in_every_dtype(dtype):
     example = oplab.Example(np.array([2], dtype))
     assert check(lambda x: x * (x > 2), example, reference=lambda x: x * (x >= 2)).verdict == "fail"
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_slope_that_holds_only_inside_a_tiny_eps_is_right(dtype):
+    zeros, upstream = np.zeros((1, 9), dtype), np.eye(1, 9, dtype=dtype)
+    example = oplab.Example(zeros, zeros.copy(), attrs={"p": 1.0, "axis": -1, "eps": 1e-12}, upstream=upstream)
+    assert check(oplab.operators.registry.lookup("normalize_backward"), example).passed
+
+
+def test_among_thousands_of_short_rows_the_rounding_of_each_is_found():
+    def standardize(x):
+        centred = x - x.mean(1, keepdims=True)
+        return centred / np.sqrt((centred * centred).mean(1, keepdims=True) + x.dtype.type(1e-5))
+
+    for seed in range(10):
+        x = (5017 + np.random.default_rng(seed).standard_normal((16_000, 2)) / 3).astype("float32")
+        assert check(standardize, oplab.Example(x), reference=standardize).passed

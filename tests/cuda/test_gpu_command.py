@@ -11,7 +11,7 @@ from benchmarks import gpu as benchmark
 from oplab.nesting import leaves
 
 ROOT = Path(__file__).parents[2]
-NOT_THERE = "anywidget cloudpickle greenlet IPython ipywidgets jax loky matplotlib pygraphviz scipy torch tqdm xdist"
+NOT_THERE = "anywidget greenlet IPython ipywidgets jax loky matplotlib pygraphviz scipy torch tqdm xdist"
 
 
 def test_it_refuses_to_run_without_a_gpu(no_gpu):

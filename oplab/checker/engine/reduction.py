@@ -57,10 +57,9 @@ class Findings:
 class Reduction:
     """Runs beside the kernel; or in the caller, sending examples one by one, if they kill their worker."""
 
-    def __init__(self, host: Host, first: Failure, seconds: float) -> None:
+    def __init__(self, host: Host, steps: list[Failure], seconds: float) -> None:
         self.host, self.deadline = host, time.monotonic() + seconds
-        self.findings = Findings(steps=[first])
-        self.steps = self.findings.steps
+        self.steps, self.findings = steps, Findings(steps=steps)
         self.tries = 1
         """How often to run a candidate: more than once for a failure that comes and goes."""
         self.attempts = self.stops = 0

@@ -69,10 +69,10 @@ class Search:
                         self.notes.append(
                             f"this example was saved by an earlier run, not drawn from this seed{caution}"
                         )
-                        return self.reduce(None, replace(failure, change="saved by an earlier run"))
+                        return self.reduce(None, [replace(failure, change="saved by an earlier run")])
                 with contextlib.closing(self.scan.batches()) as batches:
-                    found = next((each for batch in batches for each in batch), None)
-                return self.reduce(*found) if found else self.without_failure()
+                    number, *steps = next((each for batch in batches for each in batch), (None,))
+                return self.reduce(number, steps) if steps else self.without_failure()
         except KeyboardInterrupt:
             return self.completed(Findings(interrupted=True))
 
@@ -113,19 +113,20 @@ class Search:
         """Code that only raised in the worker is safe to run here, to see whether it is the worker that it lacks."""
         return isinstance(self.host, WorkerHost) and self.effort.isolate is None
 
-    def reduce(self, number: int | None, first: Failure) -> Findings:
-        """`number` is that of the proposal that gave the failure, if one did."""
+    def reduce(self, number: int | None, steps: list[Failure]) -> Findings:
+        """`steps` holds the failure, which nothing else should, as it may be large. `number` is its proposal's."""
         # A failure found at the last moment still deserves some shrinking.
         seconds = self.scan.deadline + (self.effort.seconds or 0) / 4 - time.monotonic()
-        steps, self._is_shrinking = [first], True
+        self._is_shrinking = True
         try:
             findings = None
-            if isinstance(self.host, WorkerHost) and not first.is_fatal:
+            if isinstance(self.host, WorkerHost) and not steps[0].is_fatal:
                 with contextlib.suppress(Stopped):
-                    self.host.call(_begin, first, seconds)
+                    self.host.call(_begin, steps, seconds)
                     findings = self._reduce(lambda *call: self.host.call(_continue, *call), number, steps)
             if findings is None:
-                reduction = Reduction(self.host, first, seconds)
+                del steps[1:]
+                reduction = Reduction(self.host, steps, seconds)
                 findings = self._reduce(lambda method, *arguments: method(reduction, *arguments), number, steps)
         except KeyboardInterrupt as interruption:
             so_far = interruption.args[0] if isinstance(interruption, Interrupted) else None
@@ -148,7 +149,7 @@ class Search:
                         if len(fails) > most:
                             break
                         step = do(Reduction.try_proposal, proposal) if fails else steps[0]
-                        steps += [step] if step and fails else []
+                        steps += [step] if step and step is not steps[-1] else []
                         fails[key] = step is not None
                     if fails[key]:
                         drawing.fail()
@@ -164,8 +165,8 @@ class Search:
                 raise Unsendable(f"only there it {last.message}")
 
 
-def _begin(host: LocalHost, first: Failure, seconds: float) -> None:
-    host.kept = Reduction(host, first, seconds)
+def _begin(host: LocalHost, steps: list[Failure], seconds: float) -> None:
+    host.kept = Reduction(host, steps, seconds)
 
 
 def _continue(host: LocalHost, method: Callable[..., Any], *arguments: Any) -> Any:

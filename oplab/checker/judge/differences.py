@@ -182,6 +182,8 @@ class Differences:
         Steps grow while rounding dominates, and no further: a coarser step could jump a whole wave and look flat.
         """
         step = FINEST_STEP if self.is_fine else 4 * self.oracle.epsilon
+        if self.is_fine and not self.flat.values[direction.entries].any():
+            step /= 4**6  # Any step from zero is exact, and an `eps` may be smaller than the usual finest.
         if (finer := self.quotients(direction, step, rows)) is None:
             return None
         central, kinks, widths = np.zeros(rows.size), np.zeros(rows.size), np.full(rows.size, np.inf)
