@@ -51,3 +51,10 @@ class Layout:
         buffer.view(np.uint8).fill(0)
         array[...] = values
         return array
+
+
+def owner_of(array: np.ndarray) -> np.ndarray:
+    """The array that `array` is a view of, or else itself."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array

@@ -7,16 +7,22 @@ import linecache
 import pickle
 import secrets
 import sys
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from types import FunctionType, ModuleType
 from typing import IO, Any
 
-from oplab.workers import libraries, mirrors, patches
-from oplab.workers.pickling import Pickler, Shared, Unsendable
-from oplab.workers.walk import is_users, names_in
+import numpy as np
 
+from oplab.layout import owner_of
+from oplab.workers import libraries, mirrors, patches
+from oplab.workers.pickling import Pickler, Shared
+from oplab.workers.refusals import Unsendable
+from oplab.workers.walk import home_of, is_users, names_in, uses
+
+_DYNAMIC = {"getattr", "globals", "vars", "import_module", "__import__", "modules"}
 Setup = list[Callable[[], Any]]
 
 
@@ -50,8 +56,9 @@ class Packing:
         needs = None
         while True:
             if pickler := self._dump(file := io.BytesIO(), needs):
-                found = _Needs(pickler.seen)
-                if needs and found.key == needs.key:
+                found, known = _Needs(pickler.seen), len(self._known)
+                self._keep_views(pickler.seen)
+                if needs and found.key == needs.key and len(self._known) == known:
                     break
                 needs = found
         shared = list(pickler.seen)
@@ -68,13 +75,14 @@ class Packing:
         except Unsendable:
             raise
         except Exception as error:
-            if not self._import_what_fails(_Needs(pickler.seen)):
-                raise Unsendable(f"{type(error).__name__}: {error}") from error
+            if not self._import_what_fails(found := _Needs(pickler.seen)):
+                first_line = str(error).partition("\n")[0]
+                raise Unsendable(f"{self._what_fails(found)} cannot be pickled ({first_line})") from error
             return None
         return pickler
 
     def _import_what_fails(self, needs: _Needs) -> bool:
-        homes = {*needs.modules, *(sys.modules.get(each.__globals__.get("__name__", "")) for each in needs.functions)}
+        homes = {*needs.modules, *(sys.modules.get(home_of(each)) for each in needs.functions)}
         before = len(self._known)
         for module in homes:
             if module and module.__name__ != "__main__" and (path := vars(module).get("__file__")):
@@ -84,6 +92,24 @@ class Packing:
                         self.imported.append(f"{module.__name__}.{name}")
                         self._known[id(value)] = mirrors.from_file, (module.__name__, path, name)
         return len(self._known) > before
+
+    def _what_fails(self, needs: _Needs) -> str:
+        for function in reversed(needs.functions):
+            for where, value in uses(function, frozenset())[0].items():
+                if where != () and not isinstance(value, FunctionType) and not self._pickles(value):
+                    name = function.__code__.co_freevars[where] if isinstance(where, int) else where
+                    return f"{name}, which {function.__name__} uses,"
+        return "it"
+
+    def _keep_views(self, seen: list[Any]) -> None:
+        """Arrays that share memory here do so there."""
+        by_owner = defaultdict(list)
+        for array in (each for each in seen if type(each) is np.ndarray and each.size):
+            by_owner[id(owner_of(array))].append(array)
+        for array in (array for arrays in by_owner.values() if len(arrays) > 1 for array in arrays):
+            if (owner := owner_of(array)) is not array and owner.flags.forc and not owner.dtype.hasobject:
+                offset = array.ctypes.data - owner.ctypes.data
+                self._known[id(array)] = _view, (owner, array.shape, array.dtype, offset, array.strides)
 
     def _pickles(self, value: Any) -> bool:
         try:
@@ -98,18 +124,16 @@ class _Needs:
 
     def __init__(self, seen: list[Any]) -> None:
         self.seen = seen
-        self.functions = [each for each in seen if isinstance(each, FunctionType) and is_users(each.__module__)]
+        self.functions = [each for each in seen if isinstance(each, FunctionType) and is_users(home_of(each))]
         code = [each.__code__ for each in self.functions]
         self.names = frozenset[str]().union(*map(names_in, code))
-        if self.names & {"getattr", "globals", "vars"}:  # Then a string may be a name too.
-            self.names |= {
-                each for one in code for each in one.co_consts if isinstance(each, str) and each.isidentifier()
-            }
+        if self.names & _DYNAMIC:  # Then a string may be a name too.
+            self.names |= {each for one in code for each in one.co_consts if isinstance(each, str)}
         packages = {each.__globals__.get("__package__") for each in self.functions} - {None, ""}
         imports = {*self.names, *(f"{package}.{name}" for package in packages for name in self.names)}
         imports |= {name.rsplit(".", n)[0] for name in imports & sys.modules.keys() for n in range(name.count(".") + 1)}
         imports |= {each.__name__ for each in seen if isinstance(each, ModuleType)}
-        imports |= {each.__module__ for each in self.functions if "globals" in each.__code__.co_names}
+        imports |= {home_of(each) for each in self.functions if "globals" in each.__code__.co_names}
         self.modules = [sys.modules[name] for name in sorted(imports) if sys.modules.get(name) and is_users(name)]
         used = {name.partition(".")[0] for name in (*imports, *(str(_module_of(each)) for each in seen))}
         self.libraries = {
@@ -146,6 +170,10 @@ def _module_of(value: Any) -> Any:
 def _keep_sources(sources: dict[str, Any], compiled: list[ModuleType]) -> None:
     """Unpickling the `compiled` modules has loaded them, and so registered what they define."""
     linecache.cache.update(sources)
+
+
+def _view(owner: np.ndarray, shape: tuple[int, ...], dtype: np.dtype, offset: int, strides: Any) -> np.ndarray:
+    return np.ndarray(shape, dtype, owner.reshape(-1, order="A").view(np.uint8), offset, strides)
 
 
 def _fill(module: ModuleType, attributes: dict[str, Any]) -> None:

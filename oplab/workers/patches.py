@@ -12,7 +12,7 @@ from typing import Any
 from oplab.graph import Graph
 from oplab.operators import Operator, registry
 from oplab.operators.kernel import Hook
-from oplab.workers.pickling import Unsendable
+from oplab.workers.refusals import Unsendable
 from oplab.workers.walk import CORE_LIBRARIES, is_users
 
 _CONSTANT = re.compile(r"[A-Z][A-Z0-9_]*$")

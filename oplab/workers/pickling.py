@@ -21,14 +21,12 @@ from hypothesis import strategies
 from oplab.layout import Layout
 from oplab.operators import Operator, registry
 from oplab.workers import libraries, mirrors
-from oplab.workers.walk import is_users
+from oplab.workers.refusals import LeftBehind, Unsendable
+from oplab.workers.walk import home_of, is_users
 
 _REGISTERING = threading.Lock()
+_TEST_RUNNERS = ("_pytest.fixtures.", "_pytest.mark.", "unittest.case._Outcome")
 _CACHED_FUNCTION = type(functools.cache(len))
-
-
-class Unsendable(Exception):
-    """The code cannot run in a worker as it would here. The message says why."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,9 @@ class _Globals:
     module: ModuleType
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return mirrors.namespace, mirrors.description(self.module)
+        if is_users(self.module.__name__):
+            return mirrors.namespace, mirrors.description(self.module)
+        return vars, (self.module,)
 
 
 class Pickler(cloudpickle.Pickler):
@@ -72,16 +72,29 @@ class Pickler(cloudpickle.Pickler):
             return mirrors.mirror, mirrors.description(value)
         if isinstance(value, _CACHED_FUNCTION):
             return _cached, (value.__wrapped__, value.cache_parameters())
-        if isinstance(value, FunctionType | type) and is_users(value.__module__):
-            return self._by_value(value)
-        return super().reducer_override(value)
+        if isinstance(value, functools.cached_property):
+            return functools.cached_property, (value.func,), {"attrname": value.attrname}
+        if f"{type(value).__module__}.{type(value).__name__}".startswith(_TEST_RUNNERS):
+            self.seen.pop()
+            return LeftBehind, (type(value).__name__, {"param": value.param} if "param" in vars(value) else {})
+        if isinstance(value, FunctionType):
+            return self._function(value)
+        return self._by_value(value) if isinstance(value, type) else NotImplemented
+
+    def _function(self, function: FunctionType) -> Any:
+        """Its globals are those of its module in the worker: a mirror of the user's, or a library's own."""
+        if "registry" in vars(function) and home_of(function) == "functools":
+            return _single_dispatch, (dict(vars(function)["registry"]),)
+        home = sys.modules.get(home_of(function))
+        if home is None or vars(home) is not function.__globals__:
+            return self._by_value(function)
+        self.globals_ref.setdefault(id(function.__globals__), _Globals(home))
+        if (reduced := self._by_value(function)) is not NotImplemented and not is_users(home.__name__):
+            reduced[2][1].update(__globals__={}, _cloudpickle_submodules=[])
+        return reduced
 
     def _by_value(self, value: Any) -> Any:
-        scope = getattr(value, "__globals__", {})
-        home = sys.modules.get(scope.get("__name__", ""))
-        if home and vars(home) is scope and is_users(home.__name__):
-            self.globals_ref.setdefault(id(scope), _Globals(home))
-        module = sys.modules.get(value.__module__)
+        module = sys.modules.get(value.__module__) if is_users(value.__module__) else None
         with _REGISTERING:  # cloudpickle's list is global, and the user's own pickles must not change.
             if (
                 not module
@@ -101,6 +114,13 @@ def _library_name(value: Any) -> str | None:
     if not (isinstance(module, str) and isinstance(name, str)) or is_users(module):
         return None
     return f"{module}:{name}" if getattr(sys.modules.get(module), "__dict__", {}).get(name) is value else None
+
+
+def _single_dispatch(registry: dict[type, Any]) -> Any:
+    function = functools.singledispatch(registry[object])
+    for kind, implementation in registry.items():
+        function.register(kind, implementation)
+    return function
 
 
 def _cached(function: Any, parameters: dict[str, Any]) -> Any:

@@ -25,7 +25,7 @@ from typing import IO, Any
 from oplab.workers import serve
 from oplab.workers.clock import Status, is_compiling
 from oplab.workers.parcel import Parcel
-from oplab.workers.pickling import Unsendable
+from oplab.workers.refusals import Unsendable
 from oplab.workers.serve import Surroundings
 
 START_METHOD = "fork" if sys.platform == "linux" else "spawn"
@@ -88,7 +88,10 @@ class Worker:
                 self.close()
             if not self._is_reusable:
                 self.stop()
-            opening = parcel, Surroundings(os.getcwd(), sys.path, environment)
+            try:
+                opening = parcel, Surroundings(os.getcwd(), sys.path, sys.argv, environment)
+            except FileNotFoundError:
+                raise Unsendable("the working folder has been deleted") from None
         try:
             if self._connection is None:
                 self._start(parcel.libraries)

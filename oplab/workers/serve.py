@@ -25,10 +25,11 @@ from pathlib import Path
 from typing import Any
 
 from oplab.errors import OplabError
-from oplab.workers import libraries, mirrors
+from oplab.workers import c_libraries, libraries, mirrors
 from oplab.workers.clock import Clock, Status
 from oplab.workers.parcel import Parcel
-from oplab.workers.pickling import Shared, Unsendable
+from oplab.workers.pickling import Shared
+from oplab.workers.refusals import NeedsCaller, Unsendable
 from oplab.workers.walk import is_users
 
 OUTPUTS = ("stdout", "stderr")
@@ -40,6 +41,7 @@ STACK, STATUS = "stack", "status"
 class Surroundings:
     folder: str
     path: list[str]
+    arguments: list[str]
     environment: dict[str, str]
 
 
@@ -112,12 +114,8 @@ def _serve(connection: Connection, folder: Path) -> None:
         os._exit(0)
 
 
-class _NeedsTerminal(BaseException):
-    """Not an `Exception`, which would count as the kernel's."""
-
-
 def _no_debugger(*arguments: Any, **keywords: Any) -> None:
-    raise _NeedsTerminal
+    raise NeedsCaller("it calls breakpoint()")
 
 
 class _Server:
@@ -135,16 +133,19 @@ class _Server:
                 self._open(*opening)
             function, arguments = self.shared.loads(job)
             reply = self.shared.dumps((function(self.state, *arguments), None))
-        except _NeedsTerminal:
-            reply = self.shared.dumps((None, Unsendable("it calls breakpoint()")))
         except (Exception, KeyboardInterrupt) as error:
             reply = self._error(error)
+        except SystemExit:
+            raise
+        except BaseException as error:  # Such as `pytest.skip`'s, which only the caller's process can act on.
+            reason = str(error) if isinstance(error, NeedsCaller) else f"it raises {type(error).__name__}"
+            reply = self._error(Unsendable(reason))
         return reply, not self._has_run_users_files()
 
     def _open(self, parcel: Parcel, surroundings: Surroundings) -> None:
         self.state, self.shared, self.clock.status.slowest = None, Shared([]), 0
         os.chdir(surroundings.folder)
-        sys.path[:] = surroundings.path
+        sys.path[:], sys.argv[:] = surroundings.path, surroundings.arguments
         os.environ.clear()
         os.environ.update(surroundings.environment)
         importlib.invalidate_caches()
@@ -173,8 +174,12 @@ class _Server:
         return reply
 
     def _has_run_users_files(self) -> bool:
-        """Such a module would be out of date after an edit."""
+        """Such a module or C library would be out of date after an edit."""
         new = {name: sys.modules[name] for name in sys.modules.keys() - self.modules}
         own = [each for name, each in new.items() if each and is_users(name) and vars(each).get("__file__")]
         self.modules |= {name for name in new if not is_users(name)}
-        return mirrors.has_run_files() or not all(mirrors.is_mirror(each) or mirrors.is_extension(each) for each in own)
+        return (
+            mirrors.has_run_files()
+            or bool(c_libraries.opened)
+            or not all(mirrors.is_mirror(each) or mirrors.is_extension(each) for each in own)
+        )

@@ -35,6 +35,11 @@ def is_installed(path: str) -> bool:
     return path.startswith(_STANDARD_LIBRARY) or not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep))
 
 
+def home_of(function: FunctionType) -> str:
+    """The module whose globals it uses. A wrapper's `__module__` is that of what it wraps."""
+    return str(function.__globals__.get("__name__", function.__module__))
+
+
 def names_in(code: CodeType) -> frozenset[str]:
     """The globals and attributes that the code looks up, and the modules that it imports."""
     return frozenset(code.co_names).union(*(names_in(inner) for inner in code.co_consts if isinstance(inner, CodeType)))

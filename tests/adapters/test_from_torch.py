@@ -376,3 +376,33 @@ def test_a_crash_in_a_backward_is_shrunk_and_replays():
     failure = found.counterexample.failure
     assert (failure.part, failure.kind, failure.example.upstream[0].shape) == ("backward", "crash", (4,))
     assert found.counterexample.rerun().verdict == "fail"
+
+
+def test_wrapped_backwards_parametrisations_and_views_reach_the_worker():
+    arena = torch.zeros(4)
+    factor = arena[1:2]
+
+    class Double(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            arena.fill_(2)
+            return factor[0] * x
+
+        @staticmethod
+        @torch.autograd.function.once_differentiable
+        def backward(ctx, grad):
+            return 2 * grad
+
+    assert check(from_torch(Double), [floats("n")], reference=lambda x: 2 * x, isolate=True).passed
+    layer = from_torch(torch.nn.utils.parametrizations.weight_norm(torch.nn.Linear(2, 2)))
+    assert check(layer, [np.float32([[1, 2]])], reference=layer, isolate=True).passed
+
+
+def test_an_active_mode_is_part_of_what_is_checked():
+    class Negating(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            return (torch.neg if function is torch.tanh else function)(*args, **(kwargs or {}))
+
+    with Negating():
+        report = check(from_torch(lambda x: torch.tanh(x)), [np.float32([1])], reference=np.tanh)
+    assert (report.verdict, "the PyTorch mode Negating is active" in str(report)) == ("fail", True)

@@ -160,25 +160,84 @@ def test_a_jitable_helper_stays_jitable():
     assert check(numba.njit(lambda x: helper(x)), [np.float32([1, 2])], isolate=True).passed
 
 
-def test_a_c_kernel_that_reads_a_null_pointer(tmp_path):
+@pytest.fixture
+def c_kernel(tmp_path):
+    """Builds `y[i] = expression`, always at one path. Gives the library and a kernel that calls it."""
     if not (compiler := shutil.which("cc")):
         pytest.skip("needs a C compiler")
-    source = "void twice(float *x, float *y, long n) { for (long i = 0; i < n; i++) y[i] = 2 * (i < 8 ? x : 0)[i]; }"
-    subprocess.run(
-        [compiler, "-shared", "-fPIC", "-xc", "-o", tmp_path / "twice.so", "-"], input=source.encode(), check=True
-    )
-    library = ctypes.CDLL(str(tmp_path / "twice.so"))
-    library.twice.argtypes = [
-        np.ctypeslib.ndpointer("float32", flags="C"),
-        ctypes.POINTER(ctypes.c_float),
-        ctypes.c_long,
-    ]
 
-    def kernel(x, y):
-        library.twice(x, y.ctypes.data_as(ctypes.POINTER(ctypes.c_float)), len(x))
+    def build(expression):
+        loop = f"void run(float *x, float *y, long n) {{ for (long i = 0; i < n; i++) y[i] = {expression}; }}"
+        source = f"static float factor = 2; void set(int value) {{ factor = value; }} {loop}"
+        (path := tmp_path / "kernel.so").unlink(missing_ok=True)
+        subprocess.run([compiler, "-shared", "-fPIC", "-xc", "-o", path, "-"], input=source.encode(), check=True)
+        library, pointer = ctypes.CDLL(str(path)), ctypes.POINTER(ctypes.c_float)
+        library.run.argtypes = [np.ctypeslib.ndpointer("float32", flags="C"), pointer, ctypes.c_long]
+        return library, lambda x, y: library.run(x, y.ctypes.data_as(pointer), len(x))
 
-    found = check(kernel, [floats("n", layouts="C")], out="n", isolate=True).counterexample
+    return build
+
+
+def check_c(kernel, **keywords):
+    return check(kernel, [floats("n", layouts="C")], out="n", **keywords)
+
+
+def test_a_c_kernel_that_reads_a_null_pointer(c_kernel):
+    found = check_c(c_kernel("2 * (i < 8 ? x : 0)[i]")[1], isolate=True).counterexample
     assert (found.failure.kind, found.inputs[0].shape) == ("crash", (9,))
+
+
+def test_a_c_library_that_was_rebuilt_is_opened_again(c_kernel):
+    for factor, verdict in ((2, "pass"), (3, "fail")):
+        library, kernel = c_kernel(f"{factor} * x[i]")
+        assert check_c(kernel, isolate=True).verdict == verdict
+        ctypes.CDLL(None).dlclose(ctypes.c_void_p(library._handle))
+
+
+def test_a_c_library_with_state_is_checked_here(c_kernel):
+    library, kernel = c_kernel("factor * x[i]")
+    library.set(3)
+    report = check_c(kernel)
+    assert (report.verdict, "has been set up by a call" in str(report)) == ("fail", True)
+
+
+def test_views_still_share_their_memory():
+    arena = np.zeros(4, "float32")
+    factor = arena[1:2]
+    assert verdict_in_a_worker(lambda x: arena.fill(2) or factor[0] * x) == "pass"
+
+
+def test_the_command_line_goes_along(monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["train.py", "--fast"])
+    assert verdict_in_a_worker(lambda x: (3 if "--fast" in sys.argv else 2) * x) == "fail"
+
+
+def test_pythons_own_wrappers():
+    class Settings:
+        @functools.cached_property
+        def factor(self):
+            return 2
+
+    scaled = functools.singledispatch(lambda x: None)
+    scaled.register(np.ndarray, lambda x: Settings().factor * x)
+    assert verdict_in_a_worker(lambda x: scaled(x)) == "pass"
+
+
+class TestInAClass:
+    @pytest.fixture(autouse=True, params=[2])
+    def _factor(self, request):
+        self.request = request
+
+    def test_a_kernel_may_use_self_and_the_request(self):
+        assert verdict_in_a_worker(lambda x: self.request.param * x) == "pass"
+        assert "it uses the test's SubRequest" in str(check(lambda x: self.request.node and 2 * x))
+
+
+def test_importing_the_kernels_does_not_break_pickling_by_name():
+    from oplab_kernels import cpu, cuda
+
+    assert not hasattr(cpu, "expit")
+    assert not hasattr(cuda, "expit")
 
 
 # What cannot leave
@@ -190,7 +249,7 @@ def test_a_closure_over_a_lock_runs_here_and_says_so():
         report = check(lambda x, factor=factor: lock and factor * x)
         assert report.verdict == verdict
         assert f"{HERE}, where a crash or a hang cannot be caught" in str(report)
-        assert "_thread.lock" in str(report)
+        assert "lock, which <lambda> uses, cannot be pickled" in str(report)
     with pytest.raises(DefinitionError, match="isolate=True needs"):
         check(lambda x: lock and 2 * x, isolate=True)
 
@@ -249,3 +308,17 @@ def test_a_breakpoint_is_reached_in_this_process(monkeypatch):
     report = check(lambda x: breakpoint() or 2 * x, examples=1)
     assert set(reached) == {os.getpid()}
     assert "it calls breakpoint()" in str(report)
+
+
+def test_a_numba_kernel_that_was_compiled_before_a_change_is_checked_as_it_runs(module, monkeypatch):
+    mine = module("mine", "import numba\nFACTOR = 3\nkernel = numba.njit(lambda x: x * x.dtype.type(FACTOR))")
+    mine.kernel(np.float32([1]))
+    assert HERE not in str(check(mine.kernel, oplab.Example(np.float32([1]))))
+    monkeypatch.setattr(mine, "FACTOR", 2)
+    report = check(mine.kernel, oplab.Example(np.float32([1])))
+    assert (report.verdict, "compiled with an earlier FACTOR" in str(report)) == ("fail", True)
+
+
+def test_a_skip_in_a_kernel_is_a_skip():
+    with pytest.raises(pytest.skip.Exception):
+        check(lambda x: pytest.skip("no such device"))

@@ -18,9 +18,9 @@ from oplab.checker.model.example import Example
 from oplab.checker.model.failure import OWN_FILES, Failure, Fault, NotTried, Outcome, Skipped
 from oplab.errors import DefinitionError
 from oplab.workers.parcel import Packing
-from oplab.workers.pickling import Unsendable
 from oplab.workers.pool import CHECKS, Pool
 from oplab.workers.process import Interrupted, Stopped, Worker
+from oplab.workers.refusals import Unsendable
 
 T = TypeVar("T")
 _AFTER_A_HANG = 1.0, 20
@@ -45,7 +45,7 @@ def on_a_host(case: Case, effort: Effort, work: Callable[[Host], T], pool: Pool 
             option = "isolate=True" if effort.isolate else "timeout="
             raise DefinitionError(
                 f"{case.name}: {option} needs a worker, but {why}. "
-                "Create what it uses inside the function, or at the top level of a module; or leave that argument out"
+                "Create such things inside the function, or in a module that you import; or leave that argument out"
             )
     host = LocalHost(case)
     if why:

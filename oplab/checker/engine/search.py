@@ -21,8 +21,8 @@ from oplab.checker.model.example import Example
 from oplab.checker.model.failure import Failure
 from oplab.errors import DefinitionError
 from oplab.workers.clock import Status
-from oplab.workers.pickling import Unsendable
 from oplab.workers.process import Interrupted, Stopped
+from oplab.workers.refusals import Unsendable
 
 _NOT_FOUND = {"AttributeError", "DefinitionError", "ImportError", "KeyError", "ModuleNotFoundError", "NameError"}
 """What code raises if it looks up something that was registered only in the caller's process."""

@@ -19,7 +19,9 @@ from oplab.checker.model.precision import Precision
 from oplab.types import is_float
 
 _FINE_STEP = 2.0**-24
-FINEST_STEP = 2.0**-42
+_FINEST_STEP = 2.0**-42
+STEP_FROM_ZERO = 2.0**-54
+"""Any step from zero is exact, and this one stays inside an `eps` of 1e-12."""
 _COARSEST_STEP = 0.25
 
 
@@ -181,9 +183,9 @@ class Differences:
 
         Steps grow while rounding dominates, and no further: a coarser step could jump a whole wave and look flat.
         """
-        step = FINEST_STEP if self.is_fine else 4 * self.oracle.epsilon
+        step = _FINEST_STEP if self.is_fine else 4 * self.oracle.epsilon
         if self.is_fine and not self.flat.values[direction.entries].any():
-            step /= 4**6  # Any step from zero is exact, and an `eps` may be smaller than the usual finest.
+            step = STEP_FROM_ZERO
         if (finer := self.quotients(direction, step, rows)) is None:
             return None
         central, kinks, widths = np.zeros(rows.size), np.zeros(rows.size), np.full(rows.size, np.inf)

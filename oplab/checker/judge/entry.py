@@ -13,7 +13,7 @@ import numpy as np
 from oplab.checker.judge.cancellation import allow_for_short_axes
 from oplab.checker.judge.comparison import magnitude
 from oplab.checker.judge.differences import (
-    FINEST_STEP,
+    STEP_FROM_ZERO,
     Differences,
     Direction,
     FlatInputs,
@@ -228,7 +228,7 @@ class EntryCheck:
         role, size = self.flat.example.roles[self.flat.locate(direction.first)[0]], float(direction.amounts[0])
         targets = [0.0, 1.0, value + size / 4, value - size / 4, -value, -1e4, 1e4]
         if not value:
-            targets.append(size * FINEST_STEP)  # an output may change only inside an `eps` around zero
+            targets.append(size * STEP_FROM_ZERO)  # an output may change only inside an `eps` around zero
         affected = np.zeros(self.differences.base.size, bool)
         for target in np.clip(targets, *role.reach).tolist():
             change = self.differences.change(self.flat.moved(direction, (target - value) / size))

@@ -12,6 +12,7 @@ import numpy as np
 from numba.core.typing.templates import builtin_registry
 
 from oplab.workers.libraries.protocol import Library
+from oplab.workers.refusals import Unsendable
 from oplab.workers.walk import reached
 
 
@@ -20,6 +21,7 @@ class Numba(Library):
         """Numba would pickle the function by itself, and its helpers by name."""
         if not hasattr(type(value), "_reduce_states"):
             return NotImplemented
+        _require_current(value)
         states = value._reduce_states()
         if "uuid" in states:  # A worker keeps what it compiled under this, with the globals as they were then.
             states["uuid"] = f"{states['uuid']}-{hash(tuple(map(_as_compiled, reached(value))))}"
@@ -37,6 +39,20 @@ class Numba(Library):
 
     def warm_up(self) -> None:
         numba.njit("float32[:](float32[:])")(lambda x: x + x)  # The first compile in a process takes a second more.
+
+
+def _require_current(dispatcher: Any) -> None:
+    """Numba freezes globals as it compiles. A worker would take today's, and check other code than runs here."""
+    scope = getattr(getattr(dispatcher, "py_func", None), "__globals__", {})
+    for compiled in getattr(dispatcher, "overloads", {}).values():
+        blocks = getattr(getattr(compiled, "type_annotation", None), "blocks", {})
+        for statement in (each for block in blocks.values() for each in block.body):
+            if type(frozen := getattr(statement, "value", None)).__name__ == "Global":
+                name, then = frozen.name, frozen.value  # type: ignore[union-attr]
+                if (now := scope.get(name, then)) is not then and not (
+                    isinstance(now, numbers.Number | tuple | str) and repr(now) == repr(then)
+                ):
+                    raise Unsendable(f"{dispatcher.__name__} was compiled with an earlier {name}; define it again")
 
 
 def _as_compiled(value: Any) -> Hashable:

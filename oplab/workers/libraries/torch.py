@@ -17,8 +17,11 @@ import torch
 from torch._library.custom_ops import OPDEFS
 from torch._ops import OpOverload, OpOverloadPacket
 from torch.library import CustomOpDef
+from torch.nn.utils.parametrize import is_parametrized
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from oplab.workers.libraries.protocol import Library
+from oplab.workers.refusals import Unsendable
 from oplab.workers.walk import is_users
 
 _FLAGS = (
@@ -41,10 +44,23 @@ class Torch(Library):
     def setup(self, functions: Collection[Any], names: Collection[str]) -> list[Callable[[], Any]]:
         # A function may look a custom operator up in `torch.ops`. Unpickling its definition registers it.
         named = [each for each in OPDEFS.values() if each._namespace in names and each._name in names]
-        return [*_settings(), partial(len, named)]
+        modes = [*torch.overrides._get_current_function_mode_stack(), *_get_current_dispatch_mode_stack()]
+        if active := [type(each).__name__ for each in modes if type(each).__name__ != "DeviceContext"]:
+            raise Unsendable(f"the PyTorch mode {active[0]} is active")
+        return [partial(_require_kernels, _python_kernels()), *_settings(), partial(len, named)]
 
     def warm_up(self) -> None:
         importlib.import_module("torch._dynamo")  # A first backward or custom operator imports most of it.
+
+
+def _python_kernels() -> set[str]:
+    """The built-in operators that have been given a kernel through `torch.library`."""
+    return {key for key in torch.library._impls if key.startswith("aten/") and key.endswith(("CPU", "CUDA"))}
+
+
+def _require_kernels(callers: set[str]) -> None:
+    if missing := callers - _python_kernels():
+        raise Unsendable(f"the kernel {min(missing)} has been replaced")
 
 
 def _settings() -> list[Callable[[], Any]]:
@@ -127,9 +143,25 @@ def _reduce(value: Any) -> Any:
         backend = sys.modules["torch._dynamo.eval_frame"].innermost_backend(value.callback)
         configs = {name: sys.modules[name].save_config() for name in _CONFIGS if name in sys.modules}
         return _compile_context, (backend, value.fullgraph, value._dynamic, configs)
-    if isinstance(value, torch.nn.Module) and vars(value).get("_compiled_call_impl"):  # Its own pickle is uncompiled.
+    # A module's own pickle forgets that it was compiled, and refuses parametrisations.
+    if isinstance(value, torch.nn.Module) and (vars(value).get("_compiled_call_impl") or is_parametrized(value)):
         return object.__new__, (type(value),), vars(value)
+    if isinstance(value, torch.TypedStorage):  # A tensor makes a new one each time, which would part views.
+        return _typed, (value._untyped_storage, value.dtype)
+    if isinstance(value, torch.UntypedStorage) and value.device.type != "meta":
+        return _storage, (
+            torch.empty(0, dtype=torch.uint8, device=value.device).set_(value).numpy(force=True),
+            value.device,
+        )
     return NotImplemented
+
+
+def _storage(data: Any, device: torch.device) -> torch.UntypedStorage:
+    return torch.tensor(data, device=device).untyped_storage()
+
+
+def _typed(storage: torch.UntypedStorage, dtype: torch.dtype) -> torch.TypedStorage:
+    return torch.TypedStorage(wrap_storage=storage, dtype=dtype, _internal=True)
 
 
 def _is_compile_context(value: Any) -> bool:

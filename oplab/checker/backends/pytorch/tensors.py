@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from oplab.checker.model.failure import NotTried
-from oplab.layout import Layout
+from oplab.layout import Layout, owner_of
 from oplab.types import BFLOAT16
 
 _NAMES = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 bfloat16 float32 float64 complex64 complex128"
@@ -70,9 +70,7 @@ class Transfer:
 
 def _memory_of(array: np.ndarray) -> tuple[np.ndarray, int] | None:
     """The flat block that holds the array, and where its first element is; `None` if a tensor cannot view it."""
-    owner = array
-    while isinstance(owner.base, np.ndarray):
-        owner = owner.base
+    owner = owner_of(array)
     first, misaligned = divmod(array.ctypes.data - owner.ctypes.data, array.itemsize)
     if misaligned or owner.nbytes % array.itemsize or any(stride % array.itemsize for stride in array.strides):
         return None
