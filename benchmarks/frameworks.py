@@ -156,19 +156,19 @@ def main() -> None:
         if options.framework not in (None, module.__name__):
             continue
         verdicts: collections.Counter[str] = collections.Counter()
-        started = time.process_time()
+        started = time.perf_counter()
         for case, dtype, target in trials(module.__name__, options.names):
-            before = time.process_time()
+            before = time.perf_counter()
             report = oplab.check(
                 target, case.inputs, reference=case.reference, dtype=dtype, seed=options.seed, examples=options.examples
             )
             verdicts[report.verdict] += 1
-            label = f"{module.__name__:6}{case.name:14}{dtype:9}{time.process_time() - before:5.1f} s"
+            label = f"{module.__name__:6}{case.name:14}{dtype:9}{time.perf_counter() - before:5.1f} s"
             print(f"{label}  {report.verdict}: {report.summary}", flush=True)
             if options.verbose and not report.passed:
                 print(report, end="\n\n", flush=True)
         counts = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common())
-        print(f"{module.__name__} {module.__version__}: {counts}, in {time.process_time() - started:.0f} s of CPU\n")
+        print(f"{module.__name__} {module.__version__}: {counts}, in {time.perf_counter() - started:.0f} s\n")
 
 
 if __name__ == "__main__":

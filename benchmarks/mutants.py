@@ -125,7 +125,8 @@ def callers_of(loops):
 def hunt(mutant, operators, seed):
     mutant.plant()
     with contextlib.suppress(oplab.DefinitionError):
-        reports = (oplab.check(operator, device="cpu", seed=seed) for operator in operators)
+        # The mutant is planted in this process alone.
+        reports = (oplab.check(operator, device="cpu", seed=seed, isolate=False) for operator in operators)
         sys.exit(CAUGHT if any(report.verdict == "fail" for report in reports) else SURVIVED)
     sys.exit(NOT_COMPILED)
 
@@ -137,7 +138,7 @@ def fate_of(mutant, operators, seed):
     process.kill()
     process.join()
     if process.exitcode < 0:
-        return "crashed or hung"  # which isolate=True reports as a failure
+        return "crashed or hung"  # which a check in a worker reports as a failure
     return {CAUGHT: "caught", SURVIVED: "survived", NOT_COMPILED: "did not compile"}[process.exitcode]
 
 

@@ -244,3 +244,8 @@ def test_an_operator_is_checked_kernel_shape_rule_and_gradient():
 def test_bad_use_names_the_fix(arguments, keywords, fix):
     with pytest.raises(DefinitionError, match=fix):
         check(*arguments, **keywords)
+
+
+def test_the_least_integer_has_no_opposite_to_shrink_to():
+    report = check(np.abs, [np.int8([5, -128])], reference=lambda x: np.abs(x.astype(int)))
+    assert report.counterexample.inputs[0].tolist() == [-128]

@@ -254,7 +254,8 @@ class Shrinker:
                 return
         if not np.isfinite(current()) or abs(current()) > 2**53:
             return
-        if current() < 0:
+        dtype = operand.array(self.example).dtype
+        if current() < 0 and (is_float(dtype) or -current() <= np.iinfo(dtype).max):
             put(-current())
         if current() != round(current()) and not any(
             put(float(rounded)) for rounded, _ in _roundings(np.array(current()))
