@@ -13,20 +13,24 @@ from typing import Any
 import numpy as np
 
 from oplab.checker import Example, Report, check
+from oplab.checker.engine.backward import GradientTrial
 from oplab.checker.engine.local import Host, LocalHost
+from oplab.checker.engine.reference import handed_over
 from oplab.checker.engine.remote import on_a_host
 from oplab.checker.engine.trial import Trial
 from oplab.checker.generate.recipe import Unsatisfiable
 from oplab.checker.generate.sources import Proposal, Source
-from oplab.checker.judge.comparison import difference, magnitude
+from oplab.checker.judge.oracle import Arrays, Oracle, opaque
+from oplab.checker.judge.outputs import fault_for
+from oplab.checker.judge.results import first_wrong
 from oplab.checker.model.case import Effort
 from oplab.checker.model.failure import Failure, Fault, NotTried, output_labels
-from oplab.checker.model.precision import Precision, Tolerance
 from oplab.checker.report.verdict import raise_for, report_of
 from oplab.checker.resolve.cases import cases_for
 from oplab.checker.resolve.request import Request
 from oplab.errors import DefinitionError, FormatError
-from oplab.types import TensorType, is_float
+from oplab.nesting import with_leaves
+from oplab.types import TensorType, is_inexact
 
 KIND, VERSION = "golden", 1
 RECORD_VARIABLE = "OPLAB_RECORD_GOLDENS"
@@ -107,26 +111,25 @@ def _record(host: LocalHost, proposal: Proposal) -> Call | None:
         trial = host.evaluator.trial(proposal.example())
         if isinstance(host.case.inputs, Example) or trial.example.size <= _LARGEST_DRAWN:
             outputs = _forward(trial)
-            has_slope = host.case.backward and any(is_float(output.dtype) for output in outputs)
+            has_slope = host.case.backward and any(is_inexact(output.dtype) for output in outputs)
             gradients = trial.call_backward() if has_slope and trial.example.float_positions else []
             return Call(trial.example, outputs, [g if g is None else g.copy() for g in gradients])
     return None
 
 
 def _compared(host: LocalHost, example: Example, call: Call, source: str) -> Failure | None:
-    trial, part, tolerance = host.evaluator.trial(example), "forward", host.case.tolerance
+    trial, part = host.evaluator.trial(example), "forward"
     try:
         outputs = _forward(trial)
         if len(outputs) != len(call.outputs):
             raise Fault("shape", f"returned {len(outputs)} output(s) where {source} has {len(call.outputs)}")
-        for label, got, expected in zip(output_labels(len(outputs)), outputs, call.outputs, strict=True):
-            _require_same(tolerance, label, got, expected, source)
+        labels, oracle = output_labels(len(outputs)), trial.oracle or trial.kernel_as_oracle()
+        _require_same(trial, labels, outputs, call.outputs, oracle, source)
         if call.gradients:
             part = "backward"
             if not host.case.backward:
                 raise DefinitionError(f"{source} holds gradients too; pass backward=, or record it again")
-            for at, (grad, recorded) in enumerate(zip(trial.call_backward(), call.gradients, strict=True)):
-                _require_same(tolerance, f"gradient of {trial.example.names[at]}", grad, recorded, source, position=at)
+            _require_same_gradients(trial, call.gradients, source)
     except NotTried as refusal:
         return Failure(trial.example, part, "raised", f"a call in {source} is no longer accepted: {refusal}")
     except Fault as fault:
@@ -134,18 +137,50 @@ def _compared(host: LocalHost, example: Example, call: Call, source: str) -> Fai
     return None
 
 
-def _require_same(tolerance: Tolerance, label: str, got: Any, expected: Any, source: str, **details: Any) -> None:
-    if got is None and expected is None:
-        return
-    if got is None or expected is None or got.dtype != expected.dtype:
-        have, want = (each if each is None else TensorType.of(each) for each in (got, expected))
-        raise Fault("dtype", f"{label} is {have} where {source} has {want}", label=label)
-    if is_float(got.dtype) and not tolerance.is_given:
-        # Another library or processor may add in another order. 16-bit results are added up in 32 bits.
-        rtol = Precision.of(got.dtype).epsilon * (2 if got.itemsize == 2 else 128)
-        tolerance = Tolerance(rtol, rtol * magnitude(expected))
-    if fault := difference(label, got, expected, tolerance, source, **details):
-        raise fault
+def _require_same_gradients(trial: GradientTrial, recorded: Sequence[np.ndarray | None], source: str) -> None:
+    gradients, example = trial.call_backward(), trial.example
+    labels = [f"gradient of {name}" for name in example.names]
+    for label, got, expected in zip(labels, gradients, recorded, strict=True):
+        _require_same_type(label, got, expected, source)
+    positions = [position for position, gradient in enumerate(gradients) if gradient is not None]
+
+    def given(each: Sequence[Any]) -> list[Any]:
+        return [each[position] for position in positions]
+
+    def backward(arrays: Arrays) -> list[np.ndarray]:
+        inputs = partial(handed_over, example, [array.copy() for array in arrays])
+        result = trial.runner.bare_forward(inputs(), example.attrs, trial.types)
+        upstream = with_leaves(result, [each if each is None else each.copy() for each in example.upstream or ()])
+        return given(trial.runner.bare_backward(upstream, result, inputs(), example.attrs))
+
+    derivative = trial.oracle and trial.derivative(replace(trial.oracle, example=example), positions)
+    oracle = derivative or opaque(example, backward, given(gradients))
+    _require_same(trial, given(labels), given(gradients), given(recorded), oracle, source, positions)
+
+
+def _require_same(
+    trial: Trial,
+    labels: Sequence[str],
+    results: Arrays,
+    recorded: Arrays,
+    oracle: Oracle,
+    source: str,
+    positions: Sequence[int] = (),
+) -> None:
+    """By the rule of a check. `oracle` says how the results round, and the recorded ones take the place of its own."""
+    for label, got, expected in zip(labels, results, recorded, strict=True):
+        _require_same_type(label, got, expected, source)
+    tolerance = trial.case.tolerance
+    if wrong := first_wrong(results, oracle.centred_on(recorded), trial.arithmetic(results), tolerance):
+        details = {"position": positions[wrong.output]} if positions else {}
+        raise fault_for(wrong, labels[wrong.output], source, tolerance, **details)
+
+
+def _require_same_type(label: str, got: Any, expected: Any, source: str) -> None:
+    have, want = (each if each is None else TensorType.of(each) for each in (got, expected))
+    if have != want:
+        kind = "shape" if have and want and have.dtype == want.dtype else "dtype"
+        raise Fault(kind, f"{label} is {have} where {source} has {want}", label=label)
 
 
 # Files. protobuf is imported only when one is read or written.

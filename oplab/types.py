@@ -14,6 +14,11 @@ Shape = tuple[int | None, ...]
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 FLOAT_DTYPES = (np.dtype("float32"), np.dtype("float64"), np.dtype("float16"), BFLOAT16)
+"""Those that the catalogue computes in."""
+FLOAT8_DTYPES = tuple(
+    np.dtype(f"float8_{name}") for name in ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e4m3", "e3m4", "e8m0fnu")
+)
+_INEXACT = frozenset({*FLOAT_DTYPES, *FLOAT8_DTYPES, np.dtype("complex64"), np.dtype("complex128")})
 
 
 def as_dtype(dtype: Any) -> np.dtype:
@@ -26,6 +31,16 @@ def as_dtype(dtype: Any) -> np.dtype:
 
 def is_float(dtype: np.dtype) -> bool:
     return dtype in FLOAT_DTYPES
+
+
+def is_inexact(dtype: np.dtype) -> bool:
+    """Whether it rounds: a float, a float8 or a complex dtype. The checker takes them all."""
+    return dtype in _INEXACT
+
+
+def widest(dtype: np.dtype) -> np.dtype:
+    """float64 or complex128 for a dtype that rounds; any other as it is."""
+    return np.dtype("complex128" if dtype.kind == "c" else "float64") if is_inexact(dtype) else dtype
 
 
 def dtype_beside(dtype: np.dtype, number: float) -> np.dtype:

@@ -40,7 +40,7 @@ def from_jax(function: Callable[..., Any], *, no_grad: int | str | Sequence[int 
         no_grad: The arguments, by name or position, that have no gradient on purpose.
     """
     _require("jax")
-    from oplab.checker.backends.jax import Jax, JaxFunction
+    from oplab.checker.backends.jax.backend import Jax, JaxFunction
 
     return JaxFunction("from_jax", Jax(), function, no_grad)
 

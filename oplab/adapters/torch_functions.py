@@ -39,9 +39,9 @@ class TorchFunction(Adapter):
     def _options(self) -> dict[str, Any]:
         return ({} if self.device.type == "cpu" else {"device": str(self.device)}) | super()._options()
 
-    def _outputs(self, *arguments: Any, **attrs: Any) -> list[Any]:
+    def outputs(self, *arguments: Any, **attrs: Any) -> list[Any]:
         if not self.autograd_function:
-            return super()._outputs(*arguments, **attrs)
+            return super().outputs(*arguments, **attrs)
         if attrs:  # `apply` takes its arguments by position
             bound = self.__signature__.bind(*arguments, **attrs)
             bound.apply_defaults()
@@ -69,7 +69,7 @@ class TorchModule(TorchFunction):
         has_parameters = count >= 1 and [getattr(each, "shape", None) for each in inputs[count:]] == shapes
         return inputs[:count] if has_parameters else inputs
 
-    def _outputs(self, *arguments: Any, **attrs: Any) -> list[Any]:
+    def outputs(self, *arguments: Any, **attrs: Any) -> list[Any]:
         own = self._own(arguments)
         given = dict(zip(self.extra_inputs, arguments[len(own) :], strict=False))
         dtypes = {

@@ -6,15 +6,18 @@ import hashlib
 import json
 import os
 import re
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from oplab.checker.engine.coverage import PARTS
 from oplab.checker.engine.scan import Scan
+from oplab.checker.judge.evidence import Evidence, Measured
 from oplab.checker.model import settings
 from oplab.checker.model.report import Counterexample
 from oplab.errors import DefinitionError, FormatError
 
-VERSION = 1
+VERSION = 2
 
 
 class Folder:
@@ -39,6 +42,9 @@ class Folder:
             state = json.loads(self.path.read_bytes())
             files.require_version(self.path, "campaign", state["version"], VERSION)
             self.seed, examples, self.targets = int(state["seed"]), state["examples"], dict(state["targets"])
+            if state["version"] == 1:
+                for target in self.targets.values():
+                    _upgrade(target["coverage"])
         except FormatError:
             raise
         except (ValueError, KeyError, TypeError, RecursionError) as error:
@@ -95,3 +101,14 @@ class Folder:
     def finish(self) -> None:
         if self.folder:
             self.path.unlink(missing_ok=True)
+
+
+def _upgrade(coverage: dict[str, Any]) -> None:
+    """From version 1, whose resolutions were measured on any example, and which had no second derivatives."""
+    coverage["filled"] = coverage["examples"]
+    for part in PARTS:
+        old = coverage["evidence"].get(part)
+        evidence = Evidence(judged=old["judged"], skipped=Counter(old["skipped"])) if old else Evidence()
+        if old and old["measured"]:
+            evidence.others = Measured(old["resolution"], count=old["measured"])
+        coverage["evidence"][part] = evidence.as_data()

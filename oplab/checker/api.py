@@ -46,6 +46,8 @@ def check(
     rank: int | range | None = None,
     rtol: float | None = None,
     atol: float | None = None,
+    precision: str | None = None,
+    order: int = 1,
     seed: int | None = None,
     examples: int | None = None,
     seconds: float | None = None,
@@ -60,7 +62,7 @@ def check(
         inputs: A list of descriptions or of arrays, a Hypothesis strategy, an `Example` or a `Counterexample`.
         reference: A function that is right by definition. It gets float64 copies, and raises outside the domain.
         backward: `backward(grad, output, inputs)`, which returns one gradient or `None` for each input.
-        reference_backward: The right gradient, in the same form, to use in place of finite differences.
+        reference_backward: The right gradient, in the same form, to use in place of the reference's own.
         like: An operator whose inputs, outputs and definition to borrow.
         out: The outputs, for a kernel that writes into them: dims, descriptions, or a function of the inputs.
         launch: For a bare `@cuda.jit` kernel: `(blocks, threads)`, or a function of its arguments that gives them.
@@ -70,6 +72,9 @@ def check(
         sizes, dtype, low, high, layouts, rank: Override those of the descriptions, which is how to narrow `like`.
             `rank` is that of the first argument.
         rtol, atol: A tolerance in place of what rounding explains, for a kernel that is approximate on purpose.
+        precision: Arithmetic that is coarser on purpose: `"tf32"` products, or `"float16"` or `"bfloat16"` throughout,
+            sums included.
+        order: With 2, second derivatives are judged too.
         seed: The same seed gives the same report, for the same code and versions.
         examples: How many to try. By default, as many as the profile says.
         seconds: A time budget.

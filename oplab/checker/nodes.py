@@ -22,7 +22,10 @@ def find_node_at_fault(found: Counterexample, request: Request, check: Check) ->
 
     def failure_of(part: Graph, reference: Graph | None = None) -> Counterexample | None:
         inputs = [arrays[value.name] for value in part.inputs]
-        kept = {name: getattr(request, name) for name in ("device", "rtol", "atol", "isolate", "timeout")}
+        kept = {
+            name: getattr(request, name)
+            for name in ("device", "rtol", "atol", "precision", "order", "isolate", "timeout")
+        }
         return check(Request(part, inputs, reference, seed=0, **kept)).counterexample
 
     def record(node: Node, part: Graph, cause: Counterexample) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 
 from oplab.errors import DefinitionError
 from oplab.inputs.dims import Dim, Formula, SizeLimit, is_group, parse_dims, parse_limits
-from oplab.types import as_dtype, dtype_name, is_float, kind_of
+from oplab.types import as_dtype, dtype_name, is_inexact, kind_of
 
 LAYOUTS = ("C", "F", "transposed", "strided", "reversed", "offset", "broadcast")
 MAX_GROUP_RANK = 3
@@ -45,6 +45,8 @@ class Array:
     broadcastable: bool = False
     low: float | Formula = -DEFAULT_BOUND
     high: float | Formula = DEFAULT_BOUND
+    open_ends: tuple[bool, bool] = (False, False)
+    """Whether `low` and `high` were left out, so that some examples may go past them."""
     nonfinite: bool = False
     below: str | None = None
     total: str | None = None
@@ -73,19 +75,23 @@ def floats(
     dims: str,
     *,
     dtype: Any = "float32",
-    low: float = -DEFAULT_BOUND,
-    high: float = DEFAULT_BOUND,
+    low: float | None = None,
+    high: float | None = None,
     nonfinite: bool = False,
     **shaping: Unpack[Shaping],
 ) -> Array:
     """A float array with values in `[low, high]`, and with inf and NaN too if `nonfinite`.
 
+    Without a bound, most values lie within 10,000 of zero, and some examples reach the dtype's whole range. A complex
+    dtype has both parts in the range.
     With several dtypes, one is drawn for each example and shared by the arguments that name the same ones.
 
     >>> floats("n d", dtype=("float32", "float16"), sizes={"d": range(4, 257, 4)})
     floats('n d', dtype=('float32', 'float16'))
     """
-    return _describe("floats", dims, dtype, {"float"}, shaping, low=low, high=high, nonfinite=nonfinite)
+    bounds = {"low": -DEFAULT_BOUND if low is None else low, "high": DEFAULT_BOUND if high is None else high}
+    open_ends = low is None, high is None
+    return _describe("floats", dims, dtype, {"float"}, shaping, **bounds, open_ends=open_ends, nonfinite=nonfinite)
 
 
 def integers(
@@ -115,7 +121,7 @@ def strings(dims: str, *, width: int = 8, **shaping: Unpack[Shaping]) -> Array:
 def arrays(dims: str, *, dtype: Any, nonfinite: bool = False, **shaping: Unpack[Shaping]) -> Array:
     """An array whose dtypes may be of different kinds, for an operator that only moves or compares data."""
     kinds = {"float", "integer", "boolean", "byte-string"}
-    return _describe("arrays", dims, dtype, kinds, shaping, nonfinite=nonfinite)
+    return _describe("arrays", dims, dtype, kinds, shaping, open_ends=(True, True), nonfinite=nonfinite)
 
 
 def indices(
@@ -169,7 +175,7 @@ def _describe(maker: str, dims: str, dtype: Any, kinds: set[str], shaping: Shapi
         raise TypeError(f"{call} has no keyword {min(unknown)!r}; see help(oplab.{maker})")
     parsed = parse_dims(dims)
     dtypes = tuple(map(as_dtype, dtype if isinstance(dtype, list | tuple) else [dtype]))
-    if not dtypes or any(kind_of(each) not in kinds for each in dtypes):
+    if not dtypes or any(("float" if is_inexact(each) else kind_of(each)) not in kinds for each in dtypes):
         raise DefinitionError(f"{call} needs a {' or '.join(sorted(kinds))} dtype, got {dtype!r}")
     described = Array(
         maker,
@@ -212,6 +218,6 @@ def _require_values(call: str, described: Array) -> None:
     if callable(low) or callable(high) or described.maker not in ("floats", "integers"):
         return
     for dtype in described.dtypes:
-        limits = ml_dtypes.finfo(dtype) if is_float(dtype) else np.iinfo(dtype)
+        limits = ml_dtypes.finfo(dtype) if is_inexact(dtype) else np.iinfo(dtype)
         if not max(low, float(limits.min)) <= min(high, float(limits.max)):
             raise DefinitionError(f"{call}: no {dtype} lies between low={low!r} and high={high!r}; widen the range")

@@ -14,7 +14,7 @@ from oplab_kernels.scalars import GELU_CUBIC, GELU_LINEAR, NORMAL_PEAK, SATURATE
 from oplab.inputs import choice, floats, number
 from oplab.operators import Operator
 from oplab.operators.registry import ops
-from oplab.ops.elementwise import elementwise, operand, reals
+from oplab.ops.elementwise import by_element, elementwise, operand, reals
 from oplab.ops.rules import FLOATS, Array, Gradients, Tensor
 
 __all__ = ["elu", "gelu", "hard_sigmoid", "leaky_relu", "mish", "prelu", "relu", "selu", "sigmoid", "silu"]
@@ -251,7 +251,7 @@ def mish(x: Array) -> Array:
 def _gelu_gate(x: Array, approximate: str) -> Array:
     if approximate == "tanh":
         return _logistic(GELU_LINEAR * x + GELU_CUBIC * x**3)
-    return np.vectorize(math.erfc, [x.dtype])(-x / math.sqrt(2)) / 2
+    return by_element(math.erfc, -x / math.sqrt(2)) / 2
 
 
 def _gelu_slope(x: Array, approximate: str) -> Array:

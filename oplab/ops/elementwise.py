@@ -27,6 +27,12 @@ def operand(dtypes: tuple[Any, ...], *, nonfinite: bool = False) -> described.Ar
     return described.arrays("...", dtype=dtypes, nonfinite=nonfinite, broadcastable=True)
 
 
+def by_element(function: Callable[[float], float], x: Array) -> Array:
+    """For a definition that NumPy has no function for. As a ufunc, it is a step that a check can follow."""
+    result = np.frompyfunc(function, 1, 1)(x)
+    return result.astype(x.dtype) if hasattr(result, "astype") else np.asarray(result, x.dtype)
+
+
 def elementwise(
     *inputs: described.Array,
     ufunc: np.ufunc | None = None,

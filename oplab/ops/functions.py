@@ -11,7 +11,7 @@ import numpy as np
 
 from oplab.operators import Operator
 from oplab.operators.registry import ops
-from oplab.ops.elementwise import elementwise, reals
+from oplab.ops.elementwise import by_element, elementwise, reals
 from oplab.ops.rules import Array, Tensor
 
 __all__ = ["cbrt", "ceil", "cos", "erf", "exp", "expm1", "floor", "log", "log1p", "reciprocal", "round", "rsqrt"]
@@ -133,4 +133,4 @@ def erf(x: Array) -> Array:
     >>> ops.erf(np.float64([0, 1])).round(3)
     array([0.   , 0.843])
     """
-    return np.vectorize(math.erf, [x.dtype])(x)
+    return by_element(math.erf, x)

@@ -1,4 +1,4 @@
-"""Measures a gradient where its kernel runs. An entry is judged by the same `EntryCheck` as in a check."""
+"""Measures a gradient where its kernel runs. An entry has the same judge as in a check."""
 
 from __future__ import annotations
 
@@ -9,13 +9,12 @@ from dataclasses import replace
 import numpy as np
 
 from oplab.checker.engine.evaluator import Evaluator
+from oplab.checker.judge.claim import NOT_SMOOTH, CommonError, Finding, GradientJudge
 from oplab.checker.judge.comparison import magnitude
 from oplab.checker.judge.differences import Direction, dot
-from oplab.checker.judge.entry import Claim, EntryCheck
 from oplab.checker.judge.evidence import Evidence
-from oplab.checker.judge.gradients import GradientJudge
 from oplab.checker.model.example import Example
-from oplab.checker.model.failure import Fault, NotTried, format_index, output_labels, unravel
+from oplab.checker.model.failure import Fault, NotTried, format_index, output_labels
 from oplab.errors import InputError
 from oplab.studies.results import JACOBIAN_SIDE, Entry, Index, Jacobians, Section, StepErrors
 
@@ -28,24 +27,37 @@ _POINTS = 41
 class Measuring:
     def __init__(self, evaluator: Evaluator, example: Example) -> None:
         self.name, self._evaluator = evaluator.case.name, evaluator
-        self._claim = claim = self._claim_at(example)
-        self.example = claim.flat.example
-        self._claimed, self._candidates = claim.values, np.flatnonzero(claim.judged)
+        self._judge = self._judge_at(example)
+        self._claim = self._judge.claim
+        self.example = self._claim.example
+        self._candidates = np.flatnonzero(self._claim.judged)
         if not self._candidates.size:
             raise InputError(f"{self.name} has no gradient to study here: no finite float input was given one")
-        # As in a check, an entry that is not finite must not spoil the verdict on the others.
-        claim.judged = claim.judged & np.isfinite(claim.values)
-        claim.values = np.where(claim.judged, claim.values, 0)
+        if any(array.dtype.kind == "c" for array in self.example.arrays):
+            raise InputError(f"{self.name} has complex inputs, whose gradient has no picture; read the report's text")
         self._ties: dict[float, dict[int, Entry]] = {}
+        self._is_biased = False
+        self._wrong = self._wrong_in_a_check()
 
-    def _claim_at(self, example: Example) -> Claim:
+    def _judge_at(self, example: Example) -> GradientJudge:
         try:
-            claim = self._evaluator.claim_at(example)
+            judge = self._evaluator.judge_at(example)
         except (Fault, NotTried) as problem:
             raise InputError(f"{self.name} gives no gradient to study on this example: {problem}") from None
-        if claim is None:
+        if judge is None:
             raise InputError(f"this example is outside the domain of {self.name}; choose inputs that it accepts")
-        return claim
+        return judge
+
+    def _wrong_in_a_check(self) -> np.ndarray:
+        """The worst first. Some are wrong only together, by a common factor."""
+        try:
+            self._judge_at(self.example).judge(Evidence(matters=False))
+        except Fault as fault:
+            self._is_biased = isinstance(fault, CommonError)
+            position, flat = fault.details["position"], self._claim.flat
+            others = flat.spans[position].start + np.flatnonzero(fault.details["wrong"])
+            return np.r_[flat.entry_at(position, fault.details["index"]), others]
+        return np.zeros(0, int)
 
     def first_entries(self) -> tuple[Example, dict[str, np.ndarray], dict[int, Entry]]:
         """The example as it ran, the gradients by name, and entries by their place in `FlatInputs`."""
@@ -53,11 +65,7 @@ class Measuring:
         count = min(max(_ELEMENT_BUDGET // self.example.size, 2), MOST_ENTRIES, candidates.size)
         chosen = [*candidates[np.linspace(0, candidates.size - 1, count).round().astype(int)]]
         if count < candidates.size:
-            chosen += [*np.flatnonzero(~np.isfinite(self._claimed))[:1]]
-            try:
-                GradientJudge(self._claim, Evidence(matters=False)).judge()
-            except Fault as fault:
-                chosen.append(flat.spans[fault.details["position"]].start + fault.details["wrong"].argmax())
+            chosen += [*np.flatnonzero(~np.isfinite(self._claim.values))[:1], *self._wrong[:1]]
         entries: dict[int, Entry] = {}
         for at in chosen:
             if at not in entries:
@@ -88,48 +96,47 @@ class Measuring:
         claim, amount = self._claim, float(direction.amounts[0])
         places = np.r_[direction.entries]
         members, value = tuple(map(self._member, places)), float(claim.flat.values[direction.first])
-        claimed = float(self._claimed[places].sum(dtype=np.float64))
+        claimed = float(claim.values[places].sum(dtype=np.float64))
         entry = Entry(members, value, "noisy", claimed, direction=direction)
         if not amount:
             return entry
-        if not math.isfinite(claimed):
-            slope = claim.bounded_slope(direction)
-            return entry if slope is None else replace(entry, status="wrong", measured=slope / amount, uncertainty=0.0)
-        entry_check = EntryCheck(claim, direction)
-        status = "wrong" if entry_check.is_wrong() else self._status(entry_check)
+        finding = self._judge.entry(direction)
+        is_biased = self._is_biased and places.size == 1 and places[0] in self._wrong
+        status = "wrong" if finding.is_wrong or is_biased else self._status(direction, finding)
         measured, uncertainty, allowance = (
-            float(each / amount) for each in (entry_check.slope, entry_check.uncertainty, entry_check.allowance)
+            float(each / amount) for each in (finding.slope, finding.uncertainty, finding.allowance)
         )
         return replace(entry, status=status, measured=measured, uncertainty=uncertainty, allowance=allowance)
 
-    def _status(self, entry_check: EntryCheck) -> str:
-        claim, direction = self._claim, entry_check.direction
-        slope = claim.differences.estimate(direction)
-        if slope is None or not math.isfinite(entry_check.slope):
-            return "noisy"
-        if entry_check.undecided == "not smooth" or slope.kink > max(0.9 * slope.uncertainty, entry_check.allowance):
-            return "noisy" if self._jumps(direction) else "subgradient"
-        # A tolerance is always large beside a slope of exactly zero, which is no sign of noise.
-        scale = magnitude(claim.differences.weights) * float(direction.amounts[0])
-        is_flat = entry_check.claimed == entry_check.slope == 0 and entry_check.uncertainty <= scale / 100
-        return "right" if is_flat or not entry_check.undecided else "noisy"
-
-    def _jumps(self, direction: Direction) -> bool:
-        """At a kink the one-sided quotients differ alike at every step; at a jump, more as the step shrinks."""
+    def _status(self, direction: Direction, finding: Finding) -> str:
         differences = self._claim.differences
-        step = math.sqrt(differences.oracle.epsilon)
+        slope = differences.estimate(direction)
+        if slope is None or not math.isfinite(finding.slope + finding.claimed):
+            return "noisy"
+        if finding.undecided == NOT_SMOOTH or slope.kink > max(0.9 * slope.uncertainty, finding.allowance):
+            if finding.undecided == NOT_SMOOTH or self._gap_grows(direction, 1 / 4):
+                return "noisy" if self._gap_grows(direction, 4) else "subgradient"
+        # A tolerance is always large beside a slope of exactly zero, which is no sign of noise.
+        scale = magnitude(differences.weights) * float(direction.amounts[0])
+        is_flat = finding.claimed == finding.slope == 0 and finding.uncertainty <= scale / 100
+        return "right" if is_flat or not finding.undecided else "noisy"
+
+    def _gap_grows(self, direction: Direction, factor: float) -> bool:
+        """As the step shrinks, one-sided quotients differ less on a curve, alike at a kink, and more at a jump."""
+        differences = self._claim.differences
+        step = math.sqrt(differences.oracle.precision.epsilon)
         fine, coarse = (differences.quotients(direction, each) for each in (step, 8 * step))
-        return fine is None or coarse is None or not magnitude(fine[1]) <= 4 * magnitude(coarse[1])
+        return fine is None or coarse is None or not magnitude(fine[1]) <= factor * magnitude(coarse[1])
 
     def _member(self, at: int) -> tuple[str, Index]:
-        position, offset = self._claim.flat.locate(int(at))
-        return self.example.names[position], unravel(offset, self.example.arrays[position].shape)
+        position, index = self._claim.flat.locate(int(at))
+        return self.example.names[position], index
 
     # Curves
 
     def step_errors(self, entry: Entry) -> StepErrors:
         differences, amount = self._claim.differences, float(entry.direction.amounts[0])
-        steps = np.geomspace(0.25, 8 * differences.oracle.epsilon, 24).astype(np.float32).astype(np.float64)
+        steps = np.geomspace(0.25, 8 * differences.oracle.precision.epsilon, 24).astype(np.float32).astype(np.float64)
         quotients = [differences.quotients(entry.direction, step) for step in steps]
         slopes = np.array([dot(differences.weights, each[0]) if each else np.nan for each in quotients]) / amount
         off_finer = abs(np.diff(slopes))
@@ -150,7 +157,7 @@ class Measuring:
             return math.nan if moved is None else dot(differences.weights, moved)
 
         reach = 2.0**-4 if close_up else 0.5
-        least = 64 * math.sqrt(differences.oracle.epsilon)
+        least = 64 * math.sqrt(differences.oracle.precision.epsilon)
         while close_up and entry.status == "wrong" and reach > least:
             if not abs(change(reach) + change(-reach)) > abs(entry.error) * reach * amount / 2:
                 break
@@ -163,20 +170,28 @@ class Measuring:
         if self._candidates.size > JACOBIAN_SIDE or not 0 < self._claim.differences.weights.size <= JACOBIAN_SIDE:
             return None
         columns = self._candidates.tolist()
-        sizes, rows, cells = self._claim.flat.sizes[columns], [], []
+        rows, cells = [], []
         for label, upstream in self._unit_upstreams():
-            claim = self._claim_at(self.example.changed(upstream=upstream))
-            slopes = [claim.estimate(claim.flat.coordinate(at)) for at in columns]
-            bounds = [(s.value, 4 * s.uncertainty - 3 * s.kink) if s else (np.nan, np.nan) for s in slopes]
+            judge = self._judge_at(self.example.changed(upstream=upstream))
+            parts = [
+                judge.every_entry(at) if judge.claim.gradients[at] is not None else None
+                for at in judge.claim.flat.spans
+            ]
+            sizes = [self.example.arrays[at].size for at in judge.claim.flat.spans]
+            slopes, wrong = (
+                np.concatenate(
+                    [
+                        np.zeros(size) if part is None else part[column].ravel()
+                        for part, size in zip(parts, sizes, strict=True)
+                    ]
+                )
+                for column in (0, 1)
+            )
             rows.append(label)
-            cells.append([claim.values[columns], *(np.transpose(bounds) / sizes)])
-        claimed, measured, uncertainty = np.transpose(cells, (1, 0, 2))
-        tolerance = (
-            uncertainty + 256 * self._claim.epsilon * magnitude(measured) + self._claim.case.tolerance.at(measured)
-        )
-        differs = np.isfinite(measured) & ~(abs(claimed - measured) <= tolerance)
+            cells.append([judge.claim.values[columns], slopes[columns], wrong[columns]])
+        claimed, measured, differs = np.transpose(cells, (1, 0, 2))
         labels = [name + format_index(index) for name, index in map(self._member, columns)]
-        return Jacobians(rows, labels, claimed, measured, differs)
+        return Jacobians(rows, labels, claimed, measured, differs.astype(bool))
 
     def _unit_upstreams(self) -> Iterator[tuple[str, tuple[np.ndarray | None, ...]]]:
         given = self.example.upstream or ()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from types import MappingProxyType
 from typing import Any
 
@@ -14,7 +15,7 @@ from oplab.checker.model.example import arrays_in
 from oplab.checker.model.parameters import Parameters, name_of
 from oplab.errors import DefinitionError
 from oplab.nesting import leaves, with_leaves
-from oplab.types import is_float
+from oplab.types import is_inexact
 
 Selection = int | str | Sequence[int | str]
 ANY_ARGUMENTS = inspect.signature(lambda *inputs, **attrs: None)
@@ -47,7 +48,7 @@ class Adapter:
     def _describe(self, function: Any) -> tuple[str, inspect.Signature]:
         return name_of(function), signature_of(function)
 
-    def _outputs(self, *arguments: Any, **attrs: Any) -> list[Any]:
+    def outputs(self, *arguments: Any, **attrs: Any) -> list[Any]:
         return outputs_in(self.function(*arguments, **attrs))
 
     def _own(self, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -61,22 +62,27 @@ class Adapter:
 
     def __call__(self, *inputs: Any, **attrs: Any) -> Any:
         """Raises `NotTried` for arguments that the framework cannot express."""
-        outputs = self.backend.call(self._outputs, inputs, attrs)
+        outputs = self.backend.call(self.outputs, inputs, attrs)
         return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
 
     def backward(self, grad: Any, output: Any, inputs: tuple[Any, ...], **attrs: Any) -> Any:
         """One gradient or `None` for each input. The forward runs again, for the framework to record it."""
         inputs, known = tuple(inputs), self.parameters.keywords
         attrs = {name: value for name, value in attrs.items() if known is None or name in known}
-        wanted, gradients = self._wanted(inputs, attrs), {}
+        wanted, gradients = self.wanted(inputs, attrs), {}
         if wanted:
             with self.backend.refusals():
-                found = self.backend.differentiate(lambda *x: self._outputs(*x, **attrs), inputs, wanted, leaves(grad))
+                found = self.backend.differentiate(partial(self.outputs, **attrs), inputs, wanted, leaves(grad))
             gradients = dict(zip(wanted, found, strict=True))
         nested = with_leaves(inputs, map(gradients.get, range(len(leaves(inputs)))))
         return tuple(each if arrays_in(argument) else None for each, argument in zip(nested, inputs, strict=True))
 
-    def _wanted(self, inputs: tuple[Any, ...], attrs: Mapping[str, Any]) -> list[int]:
+    def is_frozen(self, count: int) -> bool:
+        """Whether `no_grad` names each of so many inputs, so that there is no backward to ask for."""
+        names = [*self.parameters.argument_names(count - len(self.extra_inputs)), *self.extra_inputs]
+        return all({position, name} & {*self.no_grad} for position, name in enumerate(names))
+
+    def wanted(self, inputs: tuple[Any, ...], attrs: Mapping[str, Any]) -> list[int]:
         """Which leaves of `inputs` to differentiate by."""
         own = len(self._own(inputs))
         parameters = Parameters.of(self, attrs) if attrs else self.parameters
@@ -84,7 +90,9 @@ class Adapter:
             return []
         names = [*parameters.argument_names(own), *self.extra_inputs]
         chosen = [
-            isinstance(leaf, np.ndarray) and is_float(leaf.dtype) and not {position, names[position]} & {*self.no_grad}
+            isinstance(leaf, np.ndarray)
+            and is_inexact(leaf.dtype)
+            and not {position, names[position]} & {*self.no_grad}
             for position, argument in enumerate(inputs)
             for leaf in leaves(argument)
         ]

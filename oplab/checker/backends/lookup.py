@@ -6,7 +6,7 @@ from typing import Any
 
 import array_api_compat
 
-from oplab.checker.backends.numpy import NUMPY
+from oplab.checker.backends.numpy.backend import NUMPY
 from oplab.checker.backends.protocol import Backend
 
 
@@ -16,7 +16,7 @@ def backend_of(value: Any) -> Backend:
 
         return Torch()
     if array_api_compat.is_jax_array(value):
-        from oplab.checker.backends.jax import Jax
+        from oplab.checker.backends.jax.backend import Jax
 
         return Jax()
     return NUMPY

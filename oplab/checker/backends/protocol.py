@@ -5,11 +5,14 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 
+from oplab.checker.backends.noise import Noise
 from oplab.checker.model.failure import NotTried
+from oplab.checker.model.precision import Arithmetic
 from oplab.nesting import map_leaves
 
 # The errors after which, by the CUDA driver's documentation, no further call in the process can succeed.
@@ -25,6 +28,12 @@ class Backend(Protocol):
 
     compiles_per_shape: bool = False
     """Whether each new shape costs a compilation, so that examples had better share theirs."""
+    has_own_derivative: bool = True
+    """Whether `differentiate` is the framework's, so that what it gives at a kink is what its users expect."""
+
+    def arithmetic(self) -> Arithmetic:
+        """What the framework is set to compute more coarsely than the dtype says."""
+        return Arithmetic()
 
     def placed(self, inputs: Any) -> contextlib.AbstractContextManager[Any]:
         """`inputs` with the backend's arrays for NumPy's, in the same layouts and margins as far as it can.
@@ -38,10 +47,26 @@ class Backend(Protocol):
         return value
 
     def differentiate(
-        self, function: Callable[..., list[Any]], inputs: tuple[Any, ...], wanted: Sequence[int], upstream: list[Any]
+        self,
+        function: Callable[..., list[Any]],
+        inputs: tuple[Any, ...],
+        wanted: Sequence[int],
+        upstream: list[Any],
+        noise: Noise | None = None,
     ) -> list[np.ndarray | None]:
         """The gradients of the `wanted` leaves of `inputs`, given one for each float output; `None` for none."""
         return [None] * len(wanted)
+
+    def pullback(
+        self, function: Callable[..., list[Any]], inputs: tuple[Any, ...], wanted: Sequence[int], upstream: list[Any]
+    ) -> list[Any]:
+        """The same on the backend's own arrays, in a way that can be differentiated again."""
+        raise NotTried("its backward cannot be differentiated", is_about_build=False)
+
+    def with_noise(self, function: Callable[..., Any], noise: Noise) -> Callable[..., Any]:
+        """`function` of the backend's arrays, with each of its steps shown to `noise`."""
+        noise.is_complete = False
+        return function
 
     def refusal(self, error: Exception) -> NotTried | None:
         """What to raise in place of an error that only says the backend cannot take the arguments."""
@@ -51,9 +76,16 @@ class Backend(Protocol):
         """Whether the process is of no further use."""
         return bool(_STICKY.search(f"{type(error).__name__} {error}"))
 
-    def call(self, function: Callable[..., Any], inputs: tuple[Any, ...], attrs: Mapping[str, Any]) -> Any:
+    def call(
+        self,
+        function: Callable[..., Any],
+        inputs: tuple[Any, ...],
+        attrs: Mapping[str, Any],
+        noise: Noise | None = None,
+    ) -> Any:
+        called = partial(function, **attrs)
         with self.refusals(), self.placed(inputs) as placed:
-            return map_leaves(self.fetch, function(*placed, **attrs))
+            return map_leaves(self.fetch, (self.with_noise(called, noise) if noise else called)(*placed))
 
     @contextlib.contextmanager
     def refusals(self) -> Iterator[None]:

@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from oplab.checker.generate.directed import listed_sizes_of
 from oplab.checker.judge.evidence import Evidence
 from oplab.checker.model.example import Example
 from oplab.checker.model.failure import Skipped
@@ -13,6 +14,7 @@ from oplab.checker.model.layouts import layout_name
 from oplab.inputs.arrays import LAYOUTS
 from oplab.types import dtype_name
 
+PARTS = ("forward", "backward", "second derivative")
 _LISTED_SIZES = 6
 _REASONS = 20
 
@@ -20,8 +22,12 @@ _REASONS = 20
 @dataclass
 class Coverage:
     examples: int = 0
+    filled: int = 0
+    """How many of them had elements."""
     sizes: dict[str, tuple[int, int]] = field(default_factory=dict)
     """The least and the greatest of each named size."""
+    listed_sizes: set[str] = field(default_factory=set)
+    """Those that ran, of the sizes that were given one by one."""
     dtypes: set[str] = field(default_factory=set)
     layouts: set[str] = field(default_factory=set)
     patterns: set[str] = field(default_factory=set)
@@ -38,10 +44,12 @@ class Coverage:
     """What the compiler said of the examples that it took in no layout."""
     outside: Counter[str] = field(default_factory=Counter)
     """Why examples were outside the domain."""
-    evidence: dict[str, Evidence] = field(default_factory=lambda: {"forward": Evidence(), "backward": Evidence()})
+    evidence: dict[str, Evidence] = field(default_factory=lambda: {part: Evidence() for part in PARTS})
 
     def record(self, example: Example, patterns: set[str]) -> None:
         self.examples += 1
+        self.filled += bool(example.size or not example.arrays)
+        self.listed_sizes |= listed_sizes_of(example)
         self.patterns |= patterns
         self.dtypes.update(dtype_name(array.dtype) for array in example.arrays if array.size)
         self.layouts.update(
@@ -59,10 +67,7 @@ class Coverage:
 
     def continued(self) -> Coverage:
         """An empty one, which measures no resolution that this one has settled."""
-        known = {
-            part: Evidence(resolution=each.resolution, measured=each.measured) for part, each in self.evidence.items()
-        }
-        return Coverage(evidence=known)
+        return Coverage(evidence={part: each.continued() for part, each in self.evidence.items()})
 
     def _widen(self, sizes: dict[str, tuple[int, int]]) -> None:
         for name, (least, most) in sizes.items():
@@ -72,19 +77,19 @@ class Coverage:
     def absorb(self, other: dict[str, Any]) -> None:
         """Adds another's `as_data()`."""
         self.examples += other["examples"]
+        self.filled += other["filled"]
         self._widen(other["sizes"])
         for name, collection in vars(self).items():
             if isinstance(collection, set | Counter):
                 collection.update(other.get(name, ()))
         for part, evidence in self.evidence.items():
             evidence.absorb(other["evidence"][part])
-            evidence.measured = max(evidence.measured, other["evidence"][part]["measured"])
 
     def as_data(self) -> dict[str, Any]:
         """What JSON can hold."""
         data = {each.name: getattr(self, each.name) for each in fields(self)}
         data = {name: sorted(value) if isinstance(value, set) else value for name, value in data.items()}
-        return data | {"evidence": {part: vars(evidence) for part, evidence in self.evidence.items()}}
+        return data | {"evidence": {part: evidence.as_data() for part, evidence in self.evidence.items()}}
 
     def tried(self) -> dict[str, str]:
         named = [(name.replace("...", "axis"), *span) for name, span in self.sizes.items()]

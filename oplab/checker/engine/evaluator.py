@@ -6,22 +6,24 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 from oplab.checker.backends.numba_cuda import DeviceCall
 from oplab.checker.engine.backward import GradientTrial
-from oplab.checker.engine.coverage import Coverage
+from oplab.checker.engine.coverage import PARTS, Coverage
+from oplab.checker.engine.reference import Reference
+from oplab.checker.engine.scope import WHOLE, Scope
+from oplab.checker.engine.second_order import judge_second_order
 from oplab.checker.engine.trial import Callables
-from oplab.checker.execute.runner import Runner, size_of
+from oplab.checker.execute.runner import Runner
 from oplab.checker.execute.watch import Stage, Watch
 from oplab.checker.generate.recipe import Unsatisfiable
 from oplab.checker.generate.sources import Proposal
-from oplab.checker.judge.entry import Claim
+from oplab.checker.judge.claim import GradientJudge
 from oplab.checker.judge.evidence import Evidence
-from oplab.checker.judge.gradients import Focus
-from oplab.checker.judge.oracle import Arrays, Reference
-from oplab.checker.judge.rounding import LARGE
+from oplab.checker.judge.oracle import Arrays
 from oplab.checker.model.case import Case
+from oplab.checker.model.constants import LARGE
 from oplab.checker.model.example import Example, Upstream
 from oplab.checker.model.failure import Failure, Fault, NotTried, Outcome, Skipped
 from oplab.checker.model.layouts import layout_name
@@ -42,34 +44,29 @@ class Evaluator:
     def _reference(self, hook: Hook) -> Reference:
         # An operator with no kernel runs its definition, and a crash of that is the kernel's.
         stage = Stage.FORWARD if hook.function is self.case.kernel.hook.function else Stage.REFERENCE
-        watch = self.watch
+        return Reference(hook, self.watch, stage, self.case.is_fused)
 
-        def watched(*inputs: Any, **attrs: Any) -> Any:
-            return watch.call(stage, size_of(inputs), hook, inputs, attrs)
-
-        return Reference(replace(hook, function=watched))
-
-    def trial(self, example: Example) -> GradientTrial:
+    def trial(self, example: Example, scope: Scope = WHOLE) -> GradientTrial:
         self.watch.status.stage = Stage.NONE
-        return GradientTrial(self.code, example)
+        return GradientTrial(self.code, example, scope)
 
-    def run(
-        self, example: Example, focus: Focus | None = None, forward_only: bool = False, coverage: Coverage | None = None
-    ) -> Outcome:
+    def run(self, example: Example, scope: Scope = WHOLE, coverage: Coverage | None = None) -> Outcome:
         """Only with a `coverage` does the example add to the evidence for a pass."""
-        evidence = (
-            coverage.evidence if coverage else {part: Evidence(matters=False) for part in ("forward", "backward")}
-        )
-        trial, part = self.trial(example), "forward"
+        evidence = coverage.evidence if coverage else {part: Evidence(matters=False) for part in PARTS}
+        trial, part = self.trial(example, scope), "forward"
         try:
             if skipped := trial.run_reference():
                 return skipped
-            trial.judge_forward(evidence[part], focus is None or example.size < LARGE, self.variant_first)
-            if self.case.backward and not forward_only:
+            trial.judge_forward(evidence[part], scope.focus is None or example.size < LARGE, self.variant_first)
+            if self.case.backward and not scope.forward_only:
                 part = "backward"
-                missing = trial.judge_backward(evidence[part], focus)
-                if coverage:
-                    coverage.without_gradient.update(missing)
+                gradients = trial.judge_backward(evidence[part])
+                if coverage and gradients:
+                    coverage.without_gradient.update(
+                        example.names[at] for at in example.float_positions if gradients[at] is None
+                    )
+                if self.case.second_order and any(gradient is not None for gradient in gradients):
+                    judge_second_order(trial, gradients, evidence["second derivative"])
         except Fault as fault:
             return fault.on(trial.example, part)
         except NotTried as refusal:
@@ -84,9 +81,11 @@ class Evaluator:
             example = proposal.example()
         except Unsatisfiable:
             return None
+        for evidence in coverage.evidence.values():
+            evidence.is_ordinary = proposal.patterns <= {"normal"}
         outcome = self._run_in_some_layout(example, coverage)
         if self.code.reference and self.code.reference.narrowest:
-            coverage.reference_dtypes.add(str(self.code.reference.narrowest))
+            coverage.reference_dtypes.add(self.code.reference.narrowest)
         if isinstance(outcome, Example):
             coverage.record(outcome, proposal.patterns)
             coverage.guards = set(self.code.runner.memory_guards())
@@ -116,13 +115,13 @@ class Evaluator:
                 return retried
         return outcome
 
-    def claim_at(self, example: Example) -> Claim | None:
-        """The backward's claim at an example, unjudged; `None` outside the domain. It may raise a `Fault`."""
+    def judge_at(self, example: Example) -> GradientJudge | None:
+        """The judge of the backward's claim at an example; `None` outside the domain. It may raise a `Fault`."""
         trial = self.trial(example)
         if trial.run_reference():
             return None
         trial.call_forward()
-        return trial.claim(trial.call_backward())
+        return trial.judge_for(trial.call_backward())
 
 
 def with_schedules(case: Case) -> Case:

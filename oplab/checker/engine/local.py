@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
 from oplab.checker.engine.evaluator import Evaluator
+from oplab.checker.engine.scope import WHOLE, Scope
 from oplab.checker.execute.watch import Watch, quietly
-from oplab.checker.judge.gradients import Focus
 from oplab.checker.model.case import Case
 from oplab.checker.model.example import Example
 from oplab.checker.model.failure import Outcome
@@ -34,9 +34,9 @@ class Host(Protocol):
         self.start(job, *arguments)
         return self.finish()
 
-    def run(self, example: Example, focus: Focus | None = None, forward_only: bool = False) -> Outcome:
+    def run(self, example: Example, scope: Scope = WHOLE) -> Outcome:
         """Judges one example."""
-        return self.call_on(example, _run, focus, forward_only)
+        return self.call_on(example, _run, scope)
 
     def call_on(self, example: Example, job: Callable[..., T], *arguments: Any) -> T | Outcome:
         """For a job that takes an example first. A crash or a hang is an outcome like any other."""
@@ -67,5 +67,5 @@ class LocalHost(Host):
             return job(self, *arguments)
 
 
-def _run(host: LocalHost, example: Example, focus: Focus | None, forward_only: bool) -> Outcome:
-    return host.evaluator.run(example, focus, forward_only)
+def _run(host: LocalHost, example: Example, scope: Scope) -> Outcome:
+    return host.evaluator.run(example, scope)

@@ -5,19 +5,22 @@ from __future__ import annotations
 import contextlib
 import time
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from oplab.checker.engine.coverage import Coverage
 from oplab.checker.engine.local import Host, LocalHost
+from oplab.checker.engine.scope import Scope
 from oplab.checker.generate.recipe import Unsatisfiable
 from oplab.checker.generate.sources import Proposal
 from oplab.checker.generate.variants import with_other_values
-from oplab.checker.judge.comparison import distance
-from oplab.checker.judge.gradients import Focus
-from oplab.checker.judge.rounding import LARGE
+from oplab.checker.judge.claim import Focus
+from oplab.checker.judge.comparison import distance, widened
+from oplab.checker.model.constants import LARGE
 from oplab.checker.model.example import Example, fingerprint
 from oplab.checker.model.failure import Failure, Fault, Outcome
+from oplab.checker.model.precision import DECLARED
 from oplab.checker.model.report import Trigger
 from oplab.checker.shrink import diagnose
 from oplab.checker.shrink.resizing import cycled, free_sizes, resized
@@ -49,6 +52,8 @@ class Findings:
     notes: list[str] = field(default_factory=list)
     stops: list[str] = field(default_factory=list)
     """Why workers were stopped, other than by the kernel on an example."""
+    unrun: list[str] = field(default_factory=list)
+    """The sizes that were asked for, and that no example had."""
     repeats: bool = True
     """Whether the failure shows each time that its example is run."""
     interrupted: bool = False
@@ -63,6 +68,7 @@ class Reduction:
         self.tries = 1
         """How often to run a candidate: more than once for a failure that comes and goes."""
         self.attempts = self.stops = 0
+        self.is_hurried = True
         self.recent = list(host.evaluator.recent) if isinstance(host, LocalHost) else []
         self.work_before = self._work()
 
@@ -91,8 +97,8 @@ class Reduction:
         outcome = self._run(example, focus_of(self.steps[-1]))
         return isinstance(outcome, Failure) and outcome.is_like(self.steps[-1])
 
-    def _run(self, example: Example, focus: Focus | None = None) -> Outcome:
-        outcome = self.host.run(example, focus, forward_only=self.steps[-1].part == "forward")
+    def _run(self, example: Example, focus: Focus | None = None, **options: Any) -> Outcome:
+        outcome = self.host.run(example, Scope(focus, self.steps[-1].part == "forward", **options))
         self.stops += not isinstance(outcome, Example) and outcome.is_fatal
         return outcome
 
@@ -125,26 +131,44 @@ class Reduction:
         ):
             raise BudgetSpent
         for _ in range(self.tries):
-            if isinstance(outcome := self._run(example, focus), Failure):
+            if isinstance(outcome := self._run(example, focus, is_hurried=self.is_hurried), Failure):
                 return outcome
         return None
 
     def finish(self) -> Findings:
         try:
-            if self.tries and not self.steps[-1].example.domain.opaque:
-                try:
-                    Shrinker(self.steps, self._attempt).run()
-                except BudgetSpent:
-                    self.findings.notes.append("shrinking stopped at its budget: a smaller example may exist")
+            self._shrink()
+            if self._drop_unconfirmed():
+                self.is_hurried = False
+                self._shrink()
             if self.tries == 1:
                 self._explain()
         except KeyboardInterrupt:
             raise Interrupted(self.findings) from None
         return self.findings
 
+    def _shrink(self) -> None:
+        if self.tries and not self.steps[-1].example.domain.opaque:
+            try:
+                Shrinker(self.steps, self._attempt).run()
+            except BudgetSpent:
+                self.findings.notes.append("shrinking stopped at its budget: a smaller example may exist")
+
+    def _drop_unconfirmed(self) -> bool:
+        """Takes back the last steps, if they only failed for having been judged in a hurry."""
+        count = len(self.steps)
+        while len(self.steps) > 1 and self.tries == 1 and (last := self.steps[-1]).kind in ("value", "nonfinite"):
+            outcome = self._run(last.example, focus_of(last))
+            if isinstance(outcome, Failure):
+                self.steps[-1] = replace(outcome, change=last.change) if outcome.is_like(last) else last
+                break
+            self.steps.pop()
+        return len(self.steps) < count
+
     # Explaining
 
     def _explain(self) -> None:
+        self._name_a_precision()
         self._look_for_hidden_state()
         self.stops = 0
         self.findings.triggers = Explainer(self.steps[-1], self._passes).triggers()
@@ -155,6 +179,21 @@ class Reduction:
             for step in self.steps
         ]
         self.findings.pattern = diagnose.error_pattern(self._measure, self.steps)
+
+    def _name_a_precision(self) -> None:
+        """The finest one under which both the first failing example and the smallest pass, if it is a near miss."""
+        last = self.steps[-1]
+        if last.kind != "value" or self.host.case.tolerance.is_given or last.got is None or last.expected is None:
+            return
+        if not np.any(distance(last.got, last.expected) < abs(widened(last.expected)) / 2):
+            return
+        examples = [step.example for step in {id(each): each for each in (last, self.steps[0])}.values()]
+        for name in DECLARED:
+            if all(isinstance(self._run(each, precision=name, is_hurried=True), Example) for each in examples):
+                self.findings.notes.append(
+                    f"{name} arithmetic would explain this error; if it is used on purpose, say precision={name!r}"
+                )
+                return
 
     def _look_for_hidden_state(self) -> None:
         """State left by a larger call may outlast the whole search. A replay in a new process needs that call."""
@@ -182,21 +221,23 @@ class Reduction:
     def _passes(self, example: Example) -> Example | None:
         if self.stops >= _MOST_STOPS.get(self.steps[-1].kind, _MOST_STOPS["hang"]) // 2:
             return None
-        return outcome if isinstance(outcome := self._run(example), Example) else None
+        return outcome if isinstance(outcome := self._run(example, is_hurried=True), Example) else None
 
     def _measure(self, example: Example, position: int) -> diagnose.Measured | None:
-        if example.arrays[position].size <= diagnose.MEASURED_ENTRIES:
-            with contextlib.suppress(Stopped):
-                return self.host.call(_measure, example, position)
+        with contextlib.suppress(Stopped):
+            return self.host.call(_measure, example, position)
         return None
 
 
 def _measure(host: LocalHost, example: Example, position: int) -> diagnose.Measured | None:
     try:
-        claim = host.evaluator.claim_at(example)
+        judge = host.evaluator.judge_at(example)
     except Fault:
         return None
-    return diagnose.measured_slopes(claim, position) if claim and claim.gradients[position] is not None else None
+    if judge is None or (got := judge.claim.gradients[position]) is None:
+        return None
+    judge.claim.is_hurried = True
+    return (measured := judge.every_entry(position)) and (widened(got), *measured)
 
 
 def _differs_materially(first: Failure, second: Failure) -> bool:

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from oplab.checker.engine.local import Host, LocalHost
+from oplab.checker.engine.scope import Scope
 from oplab.checker.execute.watch import Stage
 from oplab.checker.generate.variants import with_other_values
 from oplab.checker.model.case import Case, Effort
@@ -117,7 +118,9 @@ class WorkerHost(Host):
             if isinstance(outcome, Failure):
                 is_same = outcome.kind == stopped.kind and outcome.part == "forward"
                 return replace(outcome, message=stopped.message) if is_same else outcome
-            if any(role.guessed for role in example.roles) or isinstance(self.run(variant, None, True), Skipped):
+            if any(role.guessed for role in example.roles) or isinstance(
+                self.run(variant, Scope(forward_only=True)), Skipped
+            ):
                 self.notes.append(
                     f"on values that may not be valid it {stopped.message}, so stale state was not looked for"
                 )

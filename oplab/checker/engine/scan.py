@@ -25,6 +25,8 @@ from oplab.workers.pool import run_in_worker
 from oplab.workers.process import Interrupted, Stopped
 
 BATCH = 50
+DIRECTED = -1
+"""The number of a proposal that was not drawn."""
 _IN_FLIGHT = 256
 _TRIES = 3
 _MOST_REFUSALS = 25
@@ -82,7 +84,12 @@ class Scan:
                         if never_compiles or self.is_out_of_time or len(self.stops) >= _MOST_STOPS:
                             return
                 if self.drawn == before:
-                    return
+                    break
+        for proposal in self.source.directed(self.coverage.listed_sizes):
+            for batch, result in self._on_host(iter([(DIRECTED, proposal)])):
+                yield self._record(batch, result)
+            if self.is_out_of_time or self.stops:
+                return
 
     def _record(self, batch: Batch, result: Tried | Stopped) -> list[Found]:
         if isinstance(result, Stopped):
@@ -93,7 +100,7 @@ class Scan:
                 coverage.guards.add("a worker process")
             self.coverage.absorb(coverage.as_data())
             self.failed += len(batch) - coverage.examples if found else 0
-        self.drawn = batch[-1][0] + 1
+        self.drawn = max(self.drawn, batch[-1][0] + 1)
         return found
 
     def _after_stop(self, batch: Batch, stopped: Stopped) -> list[Found]:
@@ -137,11 +144,8 @@ class Scan:
         pending: deque[tuple[Batch, Future[Any]]] = deque()
 
         def submit(batch: Batch) -> Future[bytes | Stopped]:
-            coverage = Coverage()
-            for evidence in coverage.evidence.values() if batch[0][0] else ():
-                evidence.measure_sparingly()
             return executor.submit(
-                run_in_worker, host.parcel, host.job(try_batch, batch, coverage, self.most_failures, math.inf)
+                run_in_worker, host.parcel, host.job(try_batch, batch, Coverage(), self.most_failures, math.inf)
             )
 
         def result(batch: Batch, future: Future[Any] | None, tries: int = _TRIES) -> bytes | Stopped:

@@ -27,7 +27,7 @@ from oplab.nesting import leaves, map_leaves
 from oplab.operators import SparseGradient
 from oplab.operators.kernel import Hook
 from oplab.operators.launching import Launch
-from oplab.types import is_float
+from oplab.types import is_inexact
 
 MOST_STEPS = 300_000
 """About a second."""
@@ -160,7 +160,7 @@ def _copy(argument: Any) -> Any:
 
 
 def _has_nan(array: np.ndarray) -> bool:
-    return is_float(array.dtype) and bool(np.isnan(array).any())
+    return is_inexact(array.dtype) and bool(np.isnan(array).any())
 
 
 def _schedules(seen: Simulation) -> Iterator[Schedule]:

@@ -14,7 +14,9 @@ from oplab.checker.engine.local import Host, LocalHost
 from oplab.checker.engine.progress import Progress
 from oplab.checker.engine.reduction import BudgetSpent, Findings, Reduction
 from oplab.checker.engine.remote import WorkerHost
-from oplab.checker.engine.scan import Scan
+from oplab.checker.engine.scan import DIRECTED, Scan
+from oplab.checker.engine.scope import Scope
+from oplab.checker.generate.directed import requested_sizes
 from oplab.checker.generate.sources import Source
 from oplab.checker.model.case import Drawn, Effort
 from oplab.checker.model.example import Example
@@ -98,7 +100,8 @@ class Search:
             )
         if self.scan.is_out_of_time and coverage.examples < self.scan.examples:
             self.notes.append(f"stopped at the time budget of {self.effort.seconds:g} s")
-        return self.completed(Findings())
+        unrun = [size for size in requested_sizes(self.source.spaces) if size not in coverage.listed_sizes]
+        return self.completed(Findings(unrun=unrun))
 
     def completed(self, findings: Findings) -> Findings:
         notes = [*dict.fromkeys(self.host.notes), *self.notes, *findings.notes]
@@ -139,7 +142,8 @@ class Search:
     def _reduce(self, do: Callable[..., Any], number: int | None, steps: list[Failure]) -> Findings:
         """`do(method, *arguments)` calls the reduction, wherever it is. `steps` keeps what Hypothesis reaches."""
         most = self.source.shrink_attempts if steps[0].example.domain.opaque or not steps[0].is_fatal else 0
-        if do(Reduction.confirm) and number is not None and most:
+        if do(Reduction.confirm) and number not in (None, DIRECTED) and most:
+            assert number is not None
             # Hypothesis shrinks only what it has just drawn, so it is led to the failure again.
             with self.source.drawing(self.scan.examples) as drawing, contextlib.suppress(BudgetSpent):
                 proposals = itertools.islice(drawing, number, number + 6 * most)
@@ -160,7 +164,7 @@ class Search:
         is_suspect = last.error_type in _NOT_FOUND or not (self.scan.coverage.examples or findings.triggers)
         is_plain = findings.repeats and not findings.interrupted and not last.example.earlier
         if last.kind == "raised" and is_suspect and is_plain and self._may_run_here:
-            outcome = LocalHost(self.host.case).run(last.example, None, last.part == "forward")
+            outcome = LocalHost(self.host.case).run(last.example, Scope(forward_only=last.part == "forward"))
             if not (isinstance(outcome, Failure) and outcome.is_like(last)):
                 raise Unsendable(f"only there it {last.message}")
 

@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
+from oplab.checker.engine.reference import Reference
+from oplab.checker.engine.scope import WHOLE, Scope
 from oplab.checker.execute.poison import same_bits
 from oplab.checker.execute.runner import Runner
 from oplab.checker.execute.watch import Stage
 from oplab.checker.generate.variants import with_other_values
-from oplab.checker.judge.comparison import Mismatch, between_runs, distance, magnitude
+from oplab.checker.judge.comparison import Mismatch, between_runs, distance, magnitude, widened
 from oplab.checker.judge.evidence import Evidence
-from oplab.checker.judge.oracle import Arrays, Oracle, Reference
-from oplab.checker.judge.values import ValueJudge, typed_outputs
+from oplab.checker.judge.oracle import Arrays, Oracle
+from oplab.checker.judge.outputs import judge_values, typed_outputs
 from oplab.checker.model.case import Case
-from oplab.checker.model.example import Example
+from oplab.checker.model.constants import LARGE
+from oplab.checker.model.example import Example, with_arrays
 from oplab.checker.model.failure import Fault, Skipped, format_index, output_labels
-from oplab.checker.model.precision import Precision
+from oplab.checker.model.precision import DECLARED, Arithmetic, Precision
 from oplab.errors import DefinitionError, InputError
 from oplab.nesting import leaves, with_leaves
-from oplab.types import format_shape, is_float
+from oplab.types import format_shape, is_inexact
 
 
 @dataclass
@@ -33,11 +38,14 @@ class Callables:
     runner: Runner
     reference: Reference | None
     outputs_have_matched: bool = False
+    dtypes: dict[str, tuple[list[np.dtype], Example]] = field(default_factory=dict)
+    """By kind of call: the outputs' dtypes, and the smallest example that gave them."""
 
 
 class Trial:
-    def __init__(self, code: Callables, example: Example) -> None:
-        self.code, self.case, self.runner, self.example = code, code.case, code.runner, example
+    def __init__(self, code: Callables, example: Example, scope: Scope = WHOLE) -> None:
+        self.code, self.case, self.runner, self.example, self.scope = code, code.case, code.runner, example, scope
+        self.declared = code.case.arithmetic.with_coarser(DECLARED.get(scope.precision or "", Arithmetic()))
         self.types: Any = None
         self.oracle: Oracle | None = None
         self.result: Any = None
@@ -54,13 +62,26 @@ class Trial:
                 self.oracle = self.code.reference.at(self.example)
             except Exception as error:
                 return Skipped(f"the reference raised {type(error).__name__}: {error}")
+            if self._is_past_the_range(self.oracle):
+                return Skipped("the result is not finite, on values far from 1")
         return None
+
+    def _is_past_the_range(self, oracle: Oracle) -> bool:
+        """An example with no bound on its values counts only where the right result is a number of its dtype."""
+        roles = [self.example.roles[position] for position in self.example.float_positions]
+        if self.case.is_replay or not any(math.isinf(role.high - role.low) and not role.guessed for role in roles):
+            return False
+        largest = Precision.coarsest(self.example.arrays).largest
+        return not all(np.all(abs(value) <= largest) for value in oracle.value if is_inexact(value.dtype))
+
+    def arithmetic(self, outputs: Arrays) -> Arithmetic:
+        return self.declared.on([*self.example.arrays, *outputs])
 
     def _call(self, example: Example, first: bool, stage: Stage = Stage.FORWARD) -> Any:
         models = self.oracle.value if self.oracle else []
         like = self.example.arrays[self.example.float_positions[0]].dtype if self.example.float_positions else None
         models = [
-            np.broadcast_to(np.zeros((), like if like and is_float(m.dtype) else m.dtype), m.shape) for m in models
+            np.broadcast_to(np.zeros((), like if like and is_inexact(m.dtype) else m.dtype), m.shape) for m in models
         ]
         types = self.types
         if example is self.example.earlier and self.case.output_types:
@@ -90,9 +111,10 @@ class Trial:
         variant_result = variant and self._call_before(
             variant, Stage.FORWARD if variant is self.example else Stage.VARIANT
         )
-        if self.example.earlier:
-            self._call_before(self.example.earlier, Stage.FORWARD)
+        if (earlier := self.example.earlier) and (before := self._call_before(earlier, Stage.FORWARD)) is not None:
+            self._first_dtypes(earlier, [np.asarray(each) for each in leaves(before)])
         outputs = self.call_forward()
+        self._require_steady_dtypes(outputs)
         again = self._typed(self._call(self.example, first=False)) if thorough else outputs
         repeats = identical(outputs, again)
         if self.oracle is None:
@@ -106,8 +128,26 @@ class Trial:
                 raise self._with_history(fault, outputs, again, variant, variant_result) from None
 
     def _judge_values(self, oracle: Oracle, outputs: Arrays, evidence: Evidence) -> None:
-        assert self.code.reference
-        ValueJudge(self.case, self.code.reference, oracle, oracle.example.rng(), evidence).judge(outputs)
+        judge_values(outputs, oracle, self.arithmetic(outputs), self.case.tolerance, evidence, self.scope.is_hurried)
+
+    def _first_dtypes(self, example: Example, outputs: Arrays) -> tuple[list[np.dtype], Example]:
+        kind = repr(([array.dtype for array in example.arrays], with_arrays(example.inputs, repeat(0)), example.attrs))
+        dtypes = [output.dtype for output in outputs]
+        known, witness = self.code.dtypes.get(kind, (dtypes, None))
+        if witness is None or (known == dtypes and example.size < witness.size):
+            self.code.dtypes[kind] = dtypes, (witness := example.changed(earlier=None, upstream=None))
+        return known, witness
+
+    def _require_steady_dtypes(self, outputs: Arrays) -> None:
+        """A result may be wider than the inputs, but not for some sizes or values alone."""
+        if self.types is not None or self.example.size >= LARGE:
+            return
+        dtypes, witness = self._first_dtypes(self.example, outputs)
+        for output, dtype, label in zip(outputs, dtypes, output_labels(len(outputs)), strict=False):
+            if output.dtype != dtype and is_inexact(dtype) and is_inexact(output.dtype):
+                self.example = self.example.changed(earlier=witness)
+                message = f"{label} is {output.dtype}, but {dtype} in the call before, on the same dtypes"
+                raise Fault("dtype", message, label=label, got=output)
 
     def _variant(self) -> Example:
         variant = with_other_values(self.example)
@@ -130,7 +170,7 @@ class Trial:
                     raise Fault("shape", problem)
                 raise DefinitionError(f"{self.case.name} {problem}; make both return the same outputs, in one order")
         self.code.outputs_have_matched = True
-        return typed_outputs(self.example, outputs, expected, declared)
+        return typed_outputs(self.example, outputs, expected, declared, self.declared)
 
     def _require_near(self, first: Arrays, second: Arrays) -> None:
         precision = Precision.coarsest([*self.example.arrays, *first])
@@ -172,7 +212,7 @@ class Trial:
         except Exception:
             return False
         # Whole numbers agree by chance.
-        return any(is_float(output.dtype) and np.any(output % 1 != 0) for output in outputs)
+        return any(is_inexact(output.dtype) and np.any(widened(output).real % 1 != 0) for output in outputs)
 
 
 def identical(first: Sequence[np.ndarray | None], second: Sequence[np.ndarray | None]) -> bool:

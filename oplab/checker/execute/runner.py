@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from oplab.checker.backends import numba_builds
-from oplab.checker.backends.numpy import NUMPY
+from oplab.checker.backends.numpy.backend import NUMPY
 from oplab.checker.execute import poison
 from oplab.checker.execute.gradients import dense_gradients
 from oplab.checker.execute.poison import Guarded

@@ -6,12 +6,14 @@ import math
 from collections.abc import Callable
 from functools import cache
 
+import ml_dtypes
 import numpy as np
 from numpy.random import Generator
 
 from oplab.checker.model.domain import ORDINARY, Role
 from oplab.checker.model.precision import Precision
-from oplab.types import is_float
+from oplab.inputs.arrays import DEFAULT_BOUND
+from oplab.types import FLOAT8_DTYPES, is_inexact
 
 Shape = tuple[int, ...]
 _ROUND_NUMBERS = (0, 0.5, 1, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10, 16, 20, 100, 127, 128, 255, 256)
@@ -44,7 +46,12 @@ class _Filler:
         return self.rng.choice([self.low, self.high, self.low, self.high, -0.0, self.least, -self.least], self.shape)
 
     def ramp(self) -> np.ndarray:
-        return self.signs(()) * np.sort(self.normal() * self.magnitudes(1), axis=None).reshape(self.shape)
+        return np.sort(self.normal() * self.magnitudes(1), axis=None).reshape(self.shape)
+
+    def around(self, least: float, most: float) -> np.ndarray:
+        """Values of one order of magnitude, somewhere between these."""
+        scale = math.exp(self.rng.uniform(math.log(min(least, most)), math.log(most)))
+        return self.signs() * np.maximum(self.rng.uniform(0.1, 1, self.shape) * scale, self.least)
 
 
 FLOAT_PATTERNS: dict[str, tuple[int, Callable[[_Filler], np.ndarray]]] = {
@@ -54,13 +61,19 @@ FLOAT_PATTERNS: dict[str, tuple[int, Callable[[_Filler], np.ndarray]]] = {
     "constant": (1, lambda f: np.full(f.shape, f.signs(()) * f.magnitudes(0.1))),
     "one sign": (2, lambda f: f.signs(()) * abs(f.normal()) * f.rng.choice([1, 10, f.most / 4])),
     "mostly zero": (1, lambda f: np.where(f.rng.random(f.shape) < 0.7, 0, f.normal())),
-    "sorted": (1, _Filler.ramp),
+    "ascending": (1, _Filler.ramp),
+    "descending": (1, lambda f: -f.ramp()),
     "scaled up": (3, lambda f: f.normal() * f.magnitudes(2) / 2),
     "scaled down": (2, lambda f: f.normal() * f.least ** f.rng.uniform(0.1, 0.9)),
     "large offset": (3, _Filler.offset),
     "uniform": (2, _Filler.uniform),
     "mixed magnitudes": (2, lambda f: f.signs() * f.magnitudes(f.least, f.shape)),
     "range ends": (1, _Filler.ends),
+}
+WIDE_PATTERNS: dict[str, Callable[[_Filler], np.ndarray]] = {
+    "huge": lambda f: f.around(DEFAULT_BOUND, f.most),
+    "tiny": lambda f: f.around(f.least, min(1e-3, f.most)),
+    "whole range": lambda f: f.signs() * f.magnitudes(f.least, f.shape),
 }
 PATTERN_WEIGHTS = {name: weight for name, (weight, _) in FLOAT_PATTERNS.items()}
 UPSTREAM_PATTERNS = {
@@ -77,11 +90,12 @@ UPSTREAM_PATTERNS = {
 @cache
 def inner_bounds(dtype: np.dtype, low: float, high: float) -> tuple[float, float]:
     """The lowest and highest value of `dtype` in the range."""
-    if not is_float(dtype):
+    if not is_inexact(dtype):
         return max(low, np.iinfo(dtype).min), min(high, np.iinfo(dtype).max)
-    largest = Precision.of(dtype).largest
-    ends = np.array([max(low, -largest), min(high, largest)]).astype(dtype)
-    inward = np.nextafter(ends, np.array([largest, -largest], dtype))
+    largest, dtype = Precision.of(dtype).largest, np.empty(0, dtype).real.dtype
+    least = float(ml_dtypes.finfo(dtype).min)
+    ends = np.array([min(max(low, least), largest), max(min(high, largest), least)]).astype(dtype)
+    inward = np.nextafter(ends, np.array([largest, least], dtype))
     return float(ends[0] if float(ends[0]) >= low else inward[0]), float(
         ends[1] if float(ends[1]) <= high else inward[1]
     )
@@ -101,10 +115,18 @@ def fill(rng: Generator, pattern: str, shape: Shape, dtype: np.dtype, role: Role
         return np.asarray(rng.random(shape) < rng.choice([0.5, 0.5, 0.1, 0.9, 0, 1]))
     if dtype.kind == "S":
         return _strings(rng, shape, dtype)
+    if dtype.kind == "c":
+        real, imaginary = (fill(rng, pattern, shape, np.empty(0, dtype).real.dtype, role) for _ in range(2))
+        return np.asarray(real + 1j * imaginary, dtype)
     low, high = inner_bounds(dtype, role.low, role.high)
-    filler = _Filler(rng, shape, float(low), float(high), 1e-2 if dtype == np.float16 else 1e-6)
+    if pattern in WIDE_PATTERNS:
+        filler = _Filler(rng, shape, low, high, Precision.of(dtype).underflow)
+        return np.asarray(_into_range(np.asarray(WIDE_PATTERNS[pattern](filler)), filler), dtype)
+    filler = _Filler(
+        rng, shape, float(low), float(high), 1e-2 if dtype == np.float16 or dtype in FLOAT8_DTYPES else 1e-6
+    )
     values = np.asarray(FLOAT_PATTERNS[pattern][1](filler))
-    if is_float(dtype):
+    if is_inexact(dtype):
         return np.asarray(_into_range(values, filler), dtype)
     if pattern in ("normal", "scaled down", "uniform"):
         return np.asarray(rng.integers(int(low), int(high), shape, dtype, endpoint=True))
@@ -178,6 +200,9 @@ def fill_lengths(rng: Generator, shape: Shape, total: int, least: int) -> np.nda
 
 
 def fill_upstream(rng: Generator, pattern: str, shape: Shape, dtype: np.dtype) -> np.ndarray:
+    if dtype.kind == "c":
+        real, imaginary = (fill_upstream(rng, pattern, shape, np.dtype(np.float64)) for _ in range(2))
+        return np.asarray(real + 1j * imaginary * (pattern != "ones"), dtype)
     values = np.asarray(rng.standard_normal(shape))
     if pattern == "never small":
         values = np.asarray(values / 2 + np.copysign(0.5, values))
@@ -188,7 +213,7 @@ def fill_upstream(rng: Generator, pattern: str, shape: Shape, dtype: np.dtype) -
     elif pattern == "one sign":
         values = abs(values) * rng.choice([1, 1, -1])
     elif pattern == "scaled":
-        values *= 10 ** rng.uniform(-1, 1) if dtype.itemsize == 2 else 10 ** rng.uniform(-3, 3)
+        values *= 10 ** rng.uniform(-1, 1) if dtype.itemsize <= 2 else 10 ** rng.uniform(-3, 3)
     elif pattern == "one-hot" and values.size:
         values = np.arange(values.size).reshape(shape) == rng.integers(values.size)
     return np.asarray(values, dtype)

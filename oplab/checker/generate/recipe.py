@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,19 +12,21 @@ import numpy as np
 
 from oplab.checker.generate import patterns
 from oplab.checker.generate.choices import Choices
-from oplab.checker.generate.sizes import draw_sizes
+from oplab.checker.generate.sizes import described_name, draw_sizes
 from oplab.checker.model.case import MAX_ELEMENTS
 from oplab.checker.model.domain import Domain, Role, guess_domain
 from oplab.checker.model.example import Example, Upstream, array_names, fingerprint
 from oplab.checker.model.layouts import arrange
+from oplab.checker.model.precision import Precision
 from oplab.errors import DefinitionError
 from oplab.inputs import Array, Axis, Choice, ListOf, Number, Optional, Signature
 from oplab.inputs.arrays import LAYOUTS
 from oplab.inputs.dims import OWN_SIZE, evaluate, is_group, name_of
 from oplab.nesting import leaves, map_leaves
-from oplab.types import is_float
+from oplab.types import is_inexact
 
 _UNLIMITED = 1 << 31
+_WIDE_SHARE = {False: 7, True: 1}
 
 
 class Unsatisfiable(Exception):
@@ -39,6 +41,15 @@ class InputSpace:
     names: Sequence[str]
     least_size: int
     max_elements: int = MAX_ELEMENTS
+    is_wide: bool = False
+    pinned: Mapping[str, int] = field(default_factory=dict)
+    """Sizes to take, however large, where the others are drawn small."""
+
+    def with_values(self, values: Mapping[Any, Any]) -> InputSpace:
+        """With these arguments, by position, and attributes, by name."""
+        arguments = [values.get(at, each) for at, each in enumerate(self.signature.arguments)]
+        attrs = {name: values.get(name, each) for name, each in self.signature.attrs.items()}
+        return replace(self, signature=self.signature.changed(arguments, attrs))
 
 
 @dataclass(frozen=True)
@@ -83,9 +94,8 @@ class Recipe:
         self.allowed = self._allowed_sizes()
         self.resolved: dict[str, Any] = {}
         if sizes is None:
-            self.sizes = draw_sizes(
-                choices, list(self.allowed), self.allowed, [s.described.below or "" for s in self.slots]
-            )
+            indexed = [slot.described.below or "" for slot in self.slots]
+            self.sizes = draw_sizes(choices, self.allowed, indexed, space.pinned)
             self._fit_sizes()
         else:
             self.sizes = {name: sizes.get(name, limit[0]) for name, limit in self.allowed.items()}
@@ -149,22 +159,23 @@ class Recipe:
         return allowed
 
     def _fit_sizes(self) -> None:
-        while self._largest() > self.space.max_elements:
-            reducible = [name for name, size in self.sizes.items() if size > max(self.allowed[name][0], 1)]
+        while self.largest() > self.space.max_elements:
+            free = [name for name in self.sizes if described_name(name) not in self.space.pinned]
+            reducible = [name for name in free if self.sizes[name] > max(self.allowed[name][0], 1)]
             if not reducible:
                 break
             name = max(reducible, key=self.sizes.__getitem__)
             self._resize(name, self.allowed[name][self.allowed[name].index(self.sizes[name]) // 2])
-        most = max(self._largest(), self.space.max_elements)
+        most = max(self.largest(), self.space.max_elements)
         for slot in self.slots:
             if slot.described.total and not self._count(slot):
                 self._resize(slot.described.total, 0)
             elif (axis := slot.described.total or slot.described.below) and self.lookup(axis) < self._needed(slot):
                 self._resize(axis, self._needed(slot) + self.lookup(axis))
-        if self._largest() > most:
+        if self.largest() > most:
             raise Unsatisfiable
 
-    def _largest(self) -> int:
+    def largest(self) -> int:
         return max(map(self._count, self.slots), default=0)
 
     def _resize(self, name: str, least: int) -> None:
@@ -235,18 +246,30 @@ class Recipe:
     def _draw_content(self, slot: _Slot) -> Content:
         choices, described = self.value_choices, slot.described
         shared = choices.below("own patterns", 3) < 2
+        dtype = self.choices.pick(f"dtype {described.dtypes}", described.dtypes)
+        label = "pattern" if shared else f"pattern {slot.name}"
+        may_widen = self.space.is_wide and any(described.open_ends) and is_inexact(dtype)
+        if may_widen and choices.weighted("is wide", _WIDE_SHARE):
+            pattern = choices.pick(f"wide {label}", list(patterns.WIDE_PATTERNS))
+        else:
+            pattern = choices.weighted(label, patterns.PATTERN_WEIGHTS)
         return Content(
-            self.choices.pick(f"dtype {described.dtypes}", described.dtypes),
-            choices.weighted("pattern" if shared else f"pattern {slot.name}", patterns.PATTERN_WEIGHTS),
+            dtype,
+            pattern,
             described.nonfinite and bool(choices.below(f"nonfinite {slot.name}", 2)),
             draw_layout(choices, slot.name, described.layouts),
         )
 
     def domain(self) -> Domain:
         roles = []
-        for slot in self.slots:
+        for slot, content in zip(self.slots, self.contents, strict=True):
             described = slot.described
             low, high = (evaluate(bound, self.lookup) for bound in (described.low, described.high))
+            if content.pattern in patterns.WIDE_PATTERNS:
+                low, high = (
+                    (-math.inf if described.open_ends[0] else low),
+                    (math.inf if described.open_ends[1] else high),
+                )
             if low > high:
                 raise Unsatisfiable
             axes = tuple(axis if isinstance(axis, str) else None for axis in slot.axes)
@@ -285,7 +308,7 @@ class Recipe:
                 values = np.asarray(patterns.fill_lengths(rng, shape, domain.sizes[role.total], int(role.low)), dtype)
             else:
                 values = patterns.fill(rng, pattern, shape, dtype, role)
-            if nonfinite and is_float(dtype):
+            if nonfinite and is_inexact(dtype) and Precision.of(dtype).has_infinity:
                 values = patterns.add_nonfinite(rng, values)
             repeats_allowed = not role.total and role.order == "any"
             layout = layout if repeats_allowed or layout != "broadcast" else "C"
@@ -305,7 +328,7 @@ class Recipe:
     @property
     def patterns(self) -> set[str]:
         """The value patterns in use, for the report."""
-        used = {(pattern, nonfinite) for dtype, pattern, nonfinite, _ in self.contents if is_float(dtype)}
+        used = {(pattern, nonfinite) for dtype, pattern, nonfinite, _ in self.contents if is_inexact(dtype)}
         return {pattern for pattern, _ in used} | {"inf and NaN" for _, nonfinite in used if nonfinite}
 
 
@@ -339,7 +362,7 @@ def fill_upstream(seed: int, pattern: str, layout: str, outputs: Sequence[np.nda
     rng = np.random.default_rng([seed, 1])
     return tuple(
         arrange(patterns.fill_upstream(rng, pattern, output.shape, output.dtype), layout, int(rng.integers(6)))
-        if is_float(output.dtype)
+        if is_inexact(output.dtype)
         else None
         for output in outputs
     )

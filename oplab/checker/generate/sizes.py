@@ -14,11 +14,16 @@ _TILES = (65, 66, 70, 97, 129, 130, 131, 150, 193, 257)
 _LONG_AXES = {"long": 1, "two tiles": 2, "three tiles": 3}
 
 
+def described_name(name: str) -> str:
+    """That of the group, for one of its axes."""
+    return name if "." in name.removeprefix("...") else name.partition("[")[0]
+
+
 def draw_sizes(
-    choices: Choices, names: Sequence[str], allowed: Mapping[str, Sequence[int]], indexed: Collection[str]
+    choices: Choices, allowed: Mapping[str, Sequence[int]], indexed: Collection[str], pinned: Mapping[str, int]
 ) -> dict[str, int]:
     """A size for each name. An `indexed` axis may outgrow a 16-bit index."""
-    mode = choices.weighted("mode", _MODES)
+    mode, names = "small" if pinned else choices.weighted("mode", _MODES), list(allowed)
     free = [name for name in names if len(allowed[name]) > 1]
     chosen = []
     for turn in range(min(_LONG_AXES.get(mode, int(mode == "empty")), len(free))):
@@ -34,7 +39,11 @@ def draw_sizes(
         spread = {"tiny": 2, "small": 6, "medium": 24 if len(names) < 4 else 9, "long": 4}.get(mode, 2)
         return limit[min(int(limit[0] == 0) + choices.below(label, spread), len(limit) - 1)]
 
-    return {name: size(name) for name in names}
+    sizes = {name: size(name) for name in names}
+    for pin, wanted in pinned.items():
+        axes = [name for name in names if described_name(name) == pin]
+        sizes |= dict.fromkeys(axes[-1:], wanted)
+    return sizes
 
 
 def _long_size(choices: Choices, label: str, mode: str, indexed: bool) -> int:

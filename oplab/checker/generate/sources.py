@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import random
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from hypothesis import strategies as st
 
 from oplab.checker.generate.choices import Choices
+from oplab.checker.generate.directed import directed
 from oplab.checker.generate.drawing import Drawing
 from oplab.checker.generate.recipe import InputSpace, Recipe, Unsatisfiable, draw_upstream
 from oplab.checker.model.case import Case, Described, Drawn
@@ -23,7 +25,7 @@ from oplab.inputs import Signature
 from oplab.inputs.arrays import LAYOUTS
 from oplab.inputs.matching import described_operands, require_indexing_values
 from oplab.inputs.signature import array_of
-from oplab.types import is_float
+from oplab.types import is_inexact, widest
 
 _LARGE = 100_000
 _DRAWS_PER_EXAMPLE = 4
@@ -53,11 +55,13 @@ class Source:
         self.inputs, self.names, self.seed = case.inputs, case.argument_names, seed
         self.most_examples: int | None = None
         """For a source that has only so many examples to give."""
+        self.spaces: list[InputSpace] = []
         self.shrink_attempts = 0
         """How many simpler proposals Hypothesis may try, before the array-level shrinker takes over."""
         if isinstance(inputs := case.inputs, Described):
             self.spaces = [
-                InputSpace(each, self.names, inputs.least_size, inputs.max_elements) for each in inputs.signatures
+                InputSpace(each, self.names, inputs.least_size, inputs.max_elements, inputs.is_wide)
+                for each in inputs.signatures
             ]
             self.embedded = [_embedded_strategies(each) for each in inputs.signatures]
             self.shrink_attempts = 150 if any(self.embedded) else 0 if inputs.shapes else 30
@@ -70,6 +74,15 @@ class Source:
         """The same proposals each time, and enough of them to make up for those outside the domain."""
         count = examples * _DRAWS_PER_EXAMPLE + 10
         return Drawing(_proposals(self), self.seed, count, independent=not isinstance(self.inputs, Drawn))
+
+    def directed(self, ran: Collection[str]) -> Iterator[Proposal]:
+        """What should run besides the drawn examples, given the labels of the listed sizes that have."""
+        spaces = self.spaces
+        if spaces and any(self.embedded):
+            with self.drawing(len(spaces)) as proposals:
+                drawn = itertools.islice(proposals, 2 * len(spaces))
+                spaces = [each.space for each in drawn if isinstance(each, Recipe)]
+        return directed(spaces, self.seed, ran)
 
     def propose(self, draw: Callable[[Any], Any]) -> Proposal | None:
         choices = Choices(lambda count: draw(_below(count)))
@@ -93,9 +106,7 @@ class Source:
         position = shape.below("signature", len(self.spaces))
         space = self.spaces[position]
         if given := {where: draw(strategy) for where, strategy in self.embedded[position].items()}:
-            arguments = [given.get(at, each) for at, each in enumerate(space.signature.arguments)]
-            attrs = {name: given.get(name, each) for name, each in space.signature.attrs.items()}
-            space = replace(space, signature=space.signature.changed(arguments, attrs))
+            space = space.with_values(given)
         recipe = Recipe(space, shape, choices)
         shape.draw = None
         return recipe
@@ -151,12 +162,13 @@ def _fits(space: InputSpace, example: Example) -> bool:
     for _, described, array in described_operands(signature, operands):
         if array.dtype not in described.dtypes or layout_name(array) not in ("C", *described.layouts):
             return False
-        if is_float(array.dtype):
-            values = array[np.isfinite(array)].astype(np.float64)
+        if is_inexact(array.dtype):
+            finite = array[np.isfinite(array)].astype(widest(array.dtype))
+            values, (is_open_below, is_open_above) = finite.view(np.float64), described.open_ends
             if (
-                (values.size < array.size and not described.nonfinite)
-                or np.any(values < described.low)
-                or np.any(values > described.high)
+                (finite.size < array.size and not described.nonfinite)
+                or (np.any(values < described.low) and not is_open_below)
+                or (np.any(values > described.high) and not is_open_above)
             ):
                 return False
     return True

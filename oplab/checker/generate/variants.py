@@ -7,16 +7,16 @@ import numpy as np
 from oplab.checker.generate.patterns import inner_bounds, ordinary
 from oplab.checker.model.example import Example
 from oplab.checker.model.layouts import arrange_like
-from oplab.types import is_float
+from oplab.types import is_inexact, widest
 
 
 def with_other_values(example: Example) -> Example:
     arrays, rng = [], example.rng(1)
     for array, role in zip(example.arrays, example.roles, strict=True):
-        if is_float(array.dtype) and not role.fixed:
+        if is_inexact(array.dtype) and not role.fixed:
             # Concrete arrays may have a structure that the kernel needs, which scaling is likely to keep.
             if role.guessed:
-                array = arrange_like(array * 0.75, array)
+                array = arrange_like(array.astype(widest(array.dtype)) * 0.75, array)
             else:
                 bounds = inner_bounds(array.dtype, role.low, role.high)
                 array = arrange_like(np.clip(ordinary(rng, array.shape, role), *bounds), array)

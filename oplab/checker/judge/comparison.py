@@ -13,27 +13,52 @@ import numpy as np
 
 from oplab.checker.model.failure import Fault, format_index, format_pair, unravel
 from oplab.checker.model.precision import Precision, Tolerance
-from oplab.types import TensorType, is_float
+from oplab.types import TensorType, is_float, is_inexact
 
 
 def magnitude(array: np.ndarray) -> float:
     """The largest finite absolute value."""
-    if not array.size or not is_float(array.dtype):
+    if not array.size or not is_inexact(array.dtype):
         return 0.0
+    if not is_float(array.dtype):
+        array = abs(widened(array))
     largest = max(float(array.max()), -float(array.min()))
     return largest if largest < np.inf else float(abs(array).max(where=np.isfinite(array), initial=0))
 
 
+def widened(array: Any) -> np.ndarray:
+    return np.asarray(array, np.complex128 if array.dtype.kind == "c" else np.float64)
+
+
 def distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """`|first - second|` in float64: 0 where both are the same inf or NaN, and inf where only one is."""
-    if not is_float(first.dtype) and not is_float(second.dtype):
-        return np.where(first == second, 0.0, np.inf)
-    gap = np.asarray(np.subtract(first, second, dtype=np.float64))
-    np.abs(gap, out=gap)
+    if not is_inexact(first.dtype) and not is_inexact(second.dtype):
+        if first.dtype.kind not in "iub" or second.dtype.kind not in "iub":
+            return np.where(first == second, 0.0, np.inf)
+        return np.where(first == second, 0.0, np.maximum(abs(widened(first) - widened(second)), 1))
+    first, second = widened(first), widened(second)
+    gap = np.asarray(abs(first - second))
     if np.isnan(gap.max(initial=0)):
         same = (first == second) | (np.isnan(first) & np.isnan(second))
         np.copyto(gap, np.where(same, 0.0, np.inf), where=np.isnan(gap))
     return gap
+
+
+def errors_of(got: np.ndarray, expected: np.ndarray, dtype: np.dtype | None = None) -> np.ndarray:
+    """The distance, where what `dtype` overflows to is as near as it gets to anything past its largest number."""
+    errors, dtype = distance(got, expected), dtype or got.dtype
+    if (
+        not is_inexact(dtype)
+        or not errors.max(initial=0) > (precision := Precision.of(dtype)).largest * precision.epsilon
+    ):
+        return errors
+    got, expected = widened(got), widened(expected)
+    is_alike = True if got.dtype.kind == "c" else np.sign(got) == np.sign(expected)
+    overflowed = np.isinf(got) & is_alike
+    if not precision.has_infinity:  # Libraries saturate, or give NaN.
+        overflowed = np.isnan(got) | ((abs(got) >= precision.largest) & is_alike)
+    short_of_it = np.maximum(precision.largest - abs(expected), 0)
+    return np.where(overflowed & (abs(expected) > precision.largest / 2), np.minimum(short_of_it, errors), errors)
 
 
 @dataclass(frozen=True)
@@ -53,7 +78,7 @@ class Mismatch:
 
     @classmethod
     def at(cls, got: np.ndarray, expected: np.ndarray, wrong: np.ndarray, errors: Any, allowance: Any) -> Mismatch:
-        excess = np.where(wrong, np.where(errors > allowance, errors / allowance, np.inf), 0)
+        excess = np.where(wrong, np.divide(errors, allowance), 0)
         index = unravel(excess.argmax(), got.shape)
         return cls(got, expected, wrong, index, float(excess[index]))
 
@@ -81,8 +106,8 @@ def difference(
         return Fault(kind, message, label=label, got=got, **details)
     if not got.size:
         return None
-    is_exact = not (is_float(got.dtype) or is_float(expected.dtype))
-    allowance = 0.0 if is_exact else np.nan_to_num(tolerance.at(expected.astype(np.float64)), posinf=0)
+    is_exact = not (is_inexact(got.dtype) or is_inexact(expected.dtype))
+    allowance = 0.0 if is_exact else np.nan_to_num(tolerance.at(widened(expected)), posinf=0)
     if (mismatch := Mismatch.find(got, expected, allowance)) is None:
         return None
     have, want = mismatch.values

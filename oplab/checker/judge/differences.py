@@ -5,6 +5,7 @@ All float inputs are treated as one flat vector, so that a direction can move en
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,9 +15,11 @@ from typing import Any
 import numpy as np
 
 from oplab.checker.judge.oracle import Arrays, Oracle
+from oplab.checker.model.constants import LARGE
 from oplab.checker.model.example import Example
-from oplab.checker.model.precision import Precision
-from oplab.types import is_float
+from oplab.checker.model.failure import unravel
+from oplab.checker.model.precision import FLOAT64, Precision
+from oplab.types import is_inexact
 
 _FINE_STEP = 2.0**-24
 _FINEST_STEP = 2.0**-42
@@ -25,10 +28,23 @@ STEP_FROM_ZERO = 2.0**-54
 _COARSEST_STEP = 0.25
 
 
+def as_real(array: np.ndarray) -> np.ndarray:
+    """Flat, with a complex number as its two parts."""
+    flat = array.reshape(-1)
+    return np.ascontiguousarray(flat).view(flat.real.dtype) if flat.dtype.kind == "c" else flat
+
+
 def flatten(arrays: Sequence[np.ndarray], dtype: Any = None) -> np.ndarray:
     if len(arrays) == 1:
-        return np.asarray(arrays[0], dtype).reshape(-1)
-    return np.concatenate([np.asarray(array, dtype or np.float64).reshape(-1) for array in arrays] or [np.zeros(0)])
+        return np.asarray(as_real(arrays[0]), dtype)
+    return np.concatenate([np.asarray(as_real(array), dtype or np.float64) for array in arrays] or [np.zeros(0)])
+
+
+def shaped_like(flat: np.ndarray, model: np.ndarray) -> np.ndarray:
+    """Undoes `as_real`."""
+    if model.dtype.kind == "c":
+        flat = np.ascontiguousarray(flat, np.float64).view(np.complex128)
+    return flat.reshape(model.shape)
 
 
 def norm(vector: np.ndarray) -> float:
@@ -72,9 +88,12 @@ class FlatInputs:
         self.spans: dict[int, slice] = {}
         start = 0
         for position in example.float_positions:
-            self.spans[position] = slice(start, start := start + example.arrays[position].size)
+            array = example.arrays[position]
+            self.spans[position] = slice(start, start := start + array.size * (2 if array.dtype.kind == "c" else 1))
         floats = [example.arrays[position] for position in self.spans]
-        self.dtype = np.dtype(np.float64 if any(array.dtype == np.float64 for array in floats) else np.float32)
+        self.dtype = np.dtype(
+            np.float64 if any(Precision.of(array.dtype) == FLOAT64 for array in floats) else np.float32
+        )
         self.values = flatten(floats, self.dtype)
         self.sizes = flatten([self._own_sizes(position) for position in self.spans], self.dtype)
         """A power of two near each entry's magnitude, so that steps are exact; 0 where it is not finite."""
@@ -96,13 +115,23 @@ class FlatInputs:
         borrowed = self.sizes.max(where=self.values == 0, initial=0) or 1
         return float(self.sizes.min(where=self.sizes > 0, initial=borrowed) / borrowed)
 
-    def locate(self, entry: int) -> tuple[int, int]:
-        """Which array a flat entry belongs to, and where in it."""
-        return next((position, entry - span.start) for position, span in self.spans.items() if entry < span.stop)
+    def locate(self, entry: int) -> tuple[int, tuple[int, ...]]:
+        """Which array a flat entry belongs to, and its index there."""
+        position, span = next((position, span) for position, span in self.spans.items() if entry < span.stop)
+        array = self.example.arrays[position]
+        return position, unravel((entry - span.start) * array.size // (span.stop - span.start), array.shape)
+
+    def entry_at(self, position: int, index: tuple[int, ...]) -> int:
+        array, span = self.example.arrays[position], self.spans[position]
+        return span.start + int(np.ravel_multi_index(index, array.shape)) * (span.stop - span.start) // array.size
 
     def arrays(self, flat: np.ndarray) -> Arrays:
         arrays = enumerate(self.example.arrays)
-        return [flat[self.spans[p]].reshape(array.shape) if p in self.spans else array for p, array in arrays]
+        return [shaped_like(flat[self.spans[p]], array) if p in self.spans else array for p, array in arrays]
+
+    def dense(self, rng: np.random.Generator) -> Direction:
+        """Moves every entry."""
+        return Direction(slice(0, self.sizes.size), self.sizes * multipliers(rng, self.sizes.size))
 
     def moved(self, direction: Direction, step: float, start: np.ndarray | None = None) -> Arrays:
         flat = np.array(self.values if start is None else start, np.float64)
@@ -124,12 +153,30 @@ class Slope:
 
 class Differences:
     def __init__(self, oracle: Oracle, flat: FlatInputs, upstream: Sequence[np.ndarray | None], epsilon: float) -> None:
+        """`epsilon` is the kernel's."""
         self.oracle, self.flat, self.epsilon = oracle, flat, epsilon
-        self.outputs = [p for p, value in enumerate(oracle.value) if is_float(value.dtype) and upstream[p] is not None]
+        self.outputs = [
+            p for p, value in enumerate(oracle.value) if is_inexact(value.dtype) and upstream[p] is not None
+        ]
         self.weights = flatten([upstream[p] for p in self.outputs], flat.dtype)  # type: ignore[misc]
         self.base = self.joined(oracle.value)
-        self.is_fine = oracle.epsilon < epsilon * 1e-6
+        self.start = flat.values
+
+    @property
+    def is_fine(self) -> bool:
         """Whether the oracle can step well inside one ulp of the kernel."""
+        return self.oracle.precision.epsilon < self.epsilon * 1e-6
+
+    def around(self, direction: Direction, step: float) -> Differences | None:
+        """The same, from a point nearby."""
+        other, arrays = copy.copy(self), self.flat.moved(direction, step)
+        other.start = flatten([arrays[position] for position in self.flat.spans])
+        if not self.oracle.is_reference:
+            other.start = other.start.astype(self.flat.dtype)
+        if (outputs := self.oracle(arrays)) is None:
+            return None
+        other.base = self.joined(outputs)
+        return other
 
     def joined(self, outputs: Sequence[np.ndarray]) -> np.ndarray:
         joined = flatten([outputs[p] for p in self.outputs])
@@ -146,7 +193,7 @@ class Differences:
         """For each output: the central quotient, and the right quotient less the left."""
         sides = []
         for signed in (step, -step):
-            change = self.change(self.flat.moved(direction, signed), rows)
+            change = self.change(self.flat.moved(direction, signed, self.start), rows)
             if change is None:
                 return None
             change /= signed
@@ -157,33 +204,56 @@ class Differences:
         left += right / 2
         return left, right
 
-    def estimate(self, direction: Direction) -> Slope | None:
-        """A quick slope. Its uncertainty is what is likely, not what is possible: enough for a closer look."""
-        step = _FINE_STEP if self.is_fine else 2.0 ** round(0.4 * math.log2(self.oracle.epsilon))
-        if (fine := self.quotients(direction, step)) is None:
+    def sides(self, direction: Direction, rows: Any = slice(None)) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+        """For each output, times its weight: the slope, the right one less the left, and the likely error of both."""
+        epsilon = self.oracle.precision.epsilon
+        step = _FINE_STEP if self.is_fine else 2.0 ** round(0.4 * math.log2(epsilon))
+        if (fine := self.quotients(direction, step, rows)) is None:
             return None
         central, gap = fine
-        noise = (
-            norm(self.weights * np.where(central != 0, self.base, 0).astype(central.dtype)) * self.oracle.epsilon / step
-        )
+        noise = abs(np.where((central != 0) | (gap != 0), self.base[rows], 0).astype(central.dtype))
+        noise *= epsilon / step
         if not self.is_fine:
-            if (coarse := self.quotients(direction, 4 * step)) is None:
+            if (coarse := self.quotients(direction, 4 * step, rows)) is None:
                 return None
             truncation = central - coarse[0]
             central += truncation / 15
             gap = (4 * gap - coarse[1]) / 3
-            noise += norm(self.weights * truncation) / 4
-        gap *= self.weights
-        kink = min(float(abs(gap).sum(dtype=np.float64)), 3 * norm(gap)) / 2
-        slope = Slope(dot(self.weights, central), 3 * noise + kink, kink)
+            noise += abs(truncation) / 4
+        for each in (central, gap, noise):
+            each *= self.weights[rows]
+        return central, gap, noise
+
+    def estimate(self, direction: Direction, rows: Any = slice(None)) -> Slope | None:
+        """A quick slope. Its uncertainty is what is likely, not what is possible: enough for a closer look."""
+        if (found := self.sides(direction, rows)) is None:
+            return None
+        central, gap, noise = found
+        kink = float(abs(gap).sum(dtype=np.float64)) / 2
+        if direction.amounts.size > 1:  # The kinks of many entries partly cancel.
+            kink = min(kink, 1.5 * norm(gap))
+        slope = Slope(float(central.sum(dtype=np.float64)), 3 * norm(noise) + kink, kink)
         return slope if math.isfinite(slope.value + slope.uncertainty) else None
+
+    def rows_of(self, direction: Direction) -> np.ndarray:
+        """The outputs that depend on an entry, however weakly or far away."""
+        flat = self.flat
+        value, size = float(flat.values[direction.first]), float(direction.amounts[0])
+        targets = [0.0, 1.0, value + size / 4, value - size / 4, -value, -1e4, 1e4]
+        if not value:
+            targets.append(size * STEP_FROM_ZERO)  # an output may change only inside an `eps` around zero
+        affected = np.zeros(self.base.size, bool)
+        for target in np.clip(targets, *flat.example.roles[flat.locate(direction.first)[0]].reach).tolist():
+            if (change := self.change(flat.moved(direction, (target - value) / size))) is not None:
+                affected |= change != 0
+        return np.flatnonzero(affected if affected.any() or flat.values.size >= LARGE else ~affected)
 
     def bound(self, direction: Direction, rows: np.ndarray, noise: np.ndarray) -> tuple[Slope, np.ndarray] | None:
         """A slope with a strict bound, and each output's own. `noise` is the oracle's rounding in those `rows`.
 
         Steps grow while rounding dominates, and no further: a coarser step could jump a whole wave and look flat.
         """
-        step = _FINEST_STEP if self.is_fine else 4 * self.oracle.epsilon
+        step = _FINEST_STEP if self.is_fine else 4 * self.oracle.precision.epsilon
         if self.is_fine and not self.flat.values[direction.entries].any():
             step = STEP_FROM_ZERO
         if (finer := self.quotients(direction, step, rows)) is None:
@@ -206,8 +276,3 @@ class Differences:
         weights = self.weights[rows]
         slope = Slope(dot(weights, central), dot(abs(weights), widths), dot(abs(weights), kinks))
         return (slope, central) if math.isfinite(slope.value + slope.uncertainty) else None
-
-    def at(self, start: np.ndarray, direction: Direction, step: float = 2.0**-38) -> float:
-        """The slope at another point, for a fine oracle; NaN if it has none."""
-        right, left = (self.change(self.flat.moved(direction, signed, start)) for signed in (step, -step))
-        return math.nan if right is None or left is None else dot(self.weights, right - left) / (2 * step)

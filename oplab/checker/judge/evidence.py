@@ -8,44 +8,89 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-_ENOUGH = 6
-_PERSISTENCE = 60
-_FINE = 1e-3
+_ENOUGH = 3
+_PERSISTENCE = 30
+
+
+@dataclass
+class Measured:
+    """The finest resolution among some examples."""
+
+    resolution: float = math.inf
+    limit: float = 1.0
+    """From where on it would be coarse, in that example's arithmetic."""
+    count: int = 0
+
+    @property
+    def is_coarse(self) -> bool:
+        return self.count > 0 and self.resolution > self.limit
+
+    @property
+    def is_settled(self) -> bool:
+        return self.count >= (_PERSISTENCE if self.is_coarse else _ENOUGH)
+
+    def add(self, other: Measured) -> None:
+        if other.count and (not self.count or other._rank < self._rank):
+            self.resolution, self.limit = other.resolution, other.limit
+        self.count += other.count
+
+    @property
+    def _rank(self) -> tuple[bool, float]:
+        return self.is_coarse, self.resolution
 
 
 @dataclass
 class Evidence:
-    """For one part: the forward or the backward."""
+    """For one part: the forward, the backward or the second derivative."""
 
     matters: bool = True
     """False for the trials of shrinking and explaining, which need not measure anything."""
     judged: int = 0
     skipped: Counter[str] = field(default_factory=Counter)
-    nonzero: bool = False
-    """Whether the right result was ever anything but zeros."""
-    resolution: float = math.inf
-    measured: int = 0
+    models: set[str] = field(default_factory=set)
+    """How rounding was measured: `steps`, `opaque` or `differences`."""
+    ordinary: Measured = field(default_factory=Measured)
+    others: Measured = field(default_factory=Measured)
+    """They count only if no ordinary example gave anything but zeros."""
+    was_far: bool = False
+    """Whether a result that passed was further from the reference than a fine resolution would allow."""
+    is_ordinary: bool = True
+    """Of the example being judged."""
+
+    @property
+    def measured(self) -> Measured:
+        return self.ordinary if self.ordinary.count else self.others
 
     @property
     def wants_resolution(self) -> bool:
-        """Measuring it costs the full tolerance, so stop once a few examples agree that it is fine."""
-        unsettled = self.resolution >= 1 or (self.resolution > _FINE and self.measured < _PERSISTENCE)
-        return self.matters and (self.measured < _ENOUGH or unsettled)
+        """Measuring it costs several runs, so stop once a few examples agree that it is fine."""
+        if self.is_ordinary:
+            return self.matters and not self.ordinary.is_settled
+        return self.matters and not self.ordinary.count and not self.others.is_settled
 
-    def record_resolution(self, resolution: float) -> None:
-        self.measured += 1
-        self.resolution = min(self.resolution, resolution)
+    def record_resolution(self, resolution: float, limit: float) -> None:
+        (self.ordinary if self.is_ordinary else self.others).add(Measured(resolution, limit, 1))
+
+    def continued(self) -> Evidence:
+        """An empty one, which measures nothing that this one has settled."""
+        return Evidence(ordinary=Measured(**vars(self.ordinary)), others=Measured(**vars(self.others)))
+
+    def as_data(self) -> dict[str, Any]:
+        measured = {"ordinary": vars(self.ordinary), "others": vars(self.others)}
+        return {
+            "judged": self.judged,
+            "skipped": self.skipped,
+            "models": sorted(self.models),
+            "was_far": self.was_far,
+        } | measured
 
     def absorb(self, other: Mapping[str, Any]) -> None:
         self.judged += other["judged"]
         self.skipped.update(other["skipped"])
-        self.nonzero |= other["nonzero"]
-        self.resolution = min(self.resolution, other["resolution"])
-
-    def measure_sparingly(self) -> None:
-        """From now on, only as much as it takes to show that zeros would not pass."""
-        self.measured = max(self.measured, _PERSISTENCE)
-
-    @property
-    def zeros_would_pass(self) -> bool:
-        return self.nonzero and self.resolution >= 1
+        self.models.update(other["models"])
+        self.was_far |= other["was_far"]
+        for name in ("ordinary", "others"):
+            own, theirs = getattr(self, name), Measured(**other[name])
+            count = max(own.count, theirs.count)  # Theirs may have continued from ours.
+            own.add(theirs)
+            own.count = count

@@ -3,71 +3,79 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 
-from oplab.checker.model.example import Example, with_arrays
-from oplab.checker.model.precision import FLOAT64, Precision
-from oplab.nesting import leaves
-from oplab.operators.kernel import Hook
-from oplab.types import is_float
+from oplab.checker.backends.noise import Noise
+from oplab.checker.judge.comparison import widened
+from oplab.checker.model.example import Example
+from oplab.checker.model.precision import Precision
+from oplab.types import is_inexact
 
 Arrays = Sequence[np.ndarray]
+Widening = Callable[[np.dtype], np.dtype]
+"""From the dtype of an input to the one that a function gets it in."""
 
 
-def handed_over(example: Example, arrays: Arrays, wide: bool) -> tuple[object, ...]:
-    """The example's arguments with these arrays, which the callee may overwrite, in float64 if `wide`."""
-    placed = []
-    for array, own, role in zip(arrays, example.arrays, example.roles, strict=True):
-        dtype = FLOAT64.dtype if wide and is_float(own.dtype) else own.dtype
-        placed.append(role.plain(np.array(array, dtype, order="C", copy=True if array is own else None)))
-    return with_arrays(example.inputs, placed)
+class Function(Protocol):
+    def __call__(
+        self, arrays: Arrays, noise: Noise | None = None, widening: Widening | None = None
+    ) -> list[np.ndarray]: ...
 
 
 @dataclass
 class Oracle:
     example: Example
-    function: Callable[[Arrays], list[np.ndarray]]
+    function: Function
     value: list[np.ndarray]
     """The outputs at the example."""
-    epsilon: float
-    """The precision of what it computes."""
+    precision: Precision
+    """What it computes in, as far as is known."""
+    is_reference: bool = True
+    """Whether it can be asked for noise and for other dtypes."""
+    is_fused: bool = False
+    """Whether it defines one operator, so that its steps are not what a 16-bit kernel stores."""
 
-    def __call__(self, arrays: Arrays) -> list[np.ndarray] | None:
+    def __call__(
+        self, arrays: Arrays, noise: Noise | None = None, widening: Widening | None = None
+    ) -> list[np.ndarray] | None:
         """The outputs at other arrays; `None` if it refuses them, or if the shapes come out differently."""
         try:
-            outputs = self.function(arrays)
+            outputs = self.function(arrays, noise, widening)
         except Exception:
             return None
         return outputs if [each.shape for each in outputs] == [each.shape for each in self.value] else None
 
+    def seen_through(self, pick: Callable[[Arrays], list[np.ndarray]]) -> Oracle:
+        """The same for a part of the outputs, which takes less memory."""
 
-class Reference:
-    """The user's reference. It gets float64 copies, unless it turns out to refuse them."""
+        def picked(arrays: Arrays, noise: Noise | None = None, widening: Widening | None = None) -> list[np.ndarray]:
+            return pick(self.function(arrays, noise, widening))
 
-    def __init__(self, hook: Hook) -> None:
-        self.hook = hook
-        self.takes_float64: bool | None = None
-        self.narrowest: np.dtype | None = None
-        """The dtype that it computed in, if that was ever less than float64."""
+        return replace(self, function=picked, value=pick(self.value))
 
-    def call(self, example: Example, arrays: Arrays, wide: bool) -> list[np.ndarray]:
-        return [np.asarray(leaf) for leaf in leaves(self.hook(handed_over(example, arrays, wide), example.attrs))]
+    def centred_on(self, centres: Arrays) -> Oracle:
+        """With other outputs at the example, from which its own stray as they did from these."""
 
-    def at(self, example: Example) -> Oracle:
-        """Raises whatever the reference raises, for an example outside its domain."""
-        wide = self.takes_float64 is not False
-        try:
-            value = self.call(example, example.arrays, wide)
-        except Exception:
-            if self.takes_float64 is not None:
-                raise
-            wide = False
-            value = self.call(example, example.arrays, wide)
-        if any(example.arrays[position].dtype != FLOAT64.dtype for position in example.float_positions):
-            self.takes_float64 = wide
-        coarsest = Precision.coarsest([*value, *(() if wide else example.arrays)])
-        if coarsest != FLOAT64 and example.float_positions:
-            self.narrowest = coarsest.dtype
-        return Oracle(example, lambda arrays: self.call(example, arrays, wide), value, coarsest.epsilon)
+        def shifted(arrays: Arrays, noise: Noise | None = None, widening: Widening | None = None) -> list[np.ndarray]:
+            triples = zip(self.function(arrays, noise, widening), self.value, centres, strict=True)
+            return [_shifted(*each) for each in triples]
+
+        return replace(self, function=shifted, value=list(centres))
+
+
+def _shifted(output: np.ndarray, own: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    if not is_inexact(centre.dtype):
+        return np.where(output == own, centre, output)
+    return np.where(np.isfinite(own), widened(output) - widened(own) + widened(centre), centre)
+
+
+def opaque(example: Example, function: Callable[[Arrays], list[np.ndarray]], value: list[np.ndarray]) -> Oracle:
+    """For the kernel, which runs only as it is."""
+
+    def call(arrays: Arrays, noise: Noise | None = None, widening: Widening | None = None) -> list[np.ndarray]:
+        return function(arrays)
+
+    return Oracle(example, call, value, Precision.coarsest([*example.arrays, *value]), is_reference=False)

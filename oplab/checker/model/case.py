@@ -10,7 +10,7 @@ from typing import Any
 from hypothesis.strategies import SearchStrategy
 
 from oplab.checker.model.example import Example
-from oplab.checker.model.precision import Tolerance
+from oplab.checker.model.precision import Arithmetic, Tolerance
 from oplab.inputs import Signature
 from oplab.operators.kernel import Hook, Kernel
 
@@ -25,6 +25,8 @@ class Described:
     signatures: tuple[Signature, ...]
     least_size: int = 0
     max_elements: int = MAX_ELEMENTS
+    is_wide: bool = False
+    """Whether values may leave the usual range, which takes a reference to say where that is valid."""
     shapes: int | None = None
     """How many shapes the examples share, where each new one costs a compilation."""
 
@@ -53,6 +55,16 @@ class Case:
     mutates: frozenset[int] = frozenset()
     """The positions of the arguments that the kernel writes on purpose."""
     tolerance: Tolerance = field(default_factory=Tolerance)
+    arithmetic: Arithmetic = field(default_factory=Arithmetic)
+    """What is coarser than the dtypes say, by `precision=` or by the framework's settings."""
+    second_order: Hook | None = None
+    """With `order=2`: the kernel as an adapter, whose backend differentiates its backward."""
+    is_fused: bool = False
+    """Whether the reference defines operators, each of which computes 16-bit values in 32 bits."""
+    is_chained: bool = False
+    """Whether the backward is the chain rule over a graph."""
+    is_saved: bool = False
+    """Whether the inputs are a counterexample, of which it is only asked if it still fails."""
     device: str | None = None
     notes: tuple[str, ...] = ()
     skipped: tuple[str, ...] = ()

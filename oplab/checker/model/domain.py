@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from oplab.checker.model.layouts import arrange, layout_name
-from oplab.types import is_float
+from oplab.types import is_inexact
 
 ORDINARY = (0.5, 2.0)
 """The magnitudes of an ordinary input: neither large nor small."""
@@ -84,9 +84,12 @@ def guess_domain(arrays: Sequence[np.ndarray], names: Sequence[str], opaque: boo
 
 def _guess_role(array: np.ndarray, name: str, axes: tuple[str | None, ...], sizes: Mapping[str, int]) -> Role:
     layouts = ("F", "C") if layout_name(array) == "F" else ("C",)
-    if is_float(array.dtype):
+    if array.dtype.kind == "c":
+        return _guess_role(np.stack([array.real, array.imag]), name, axes, sizes)
+    if is_inexact(array.dtype):
         finite = np.isfinite(array)
         seen = array if finite.all() else array[finite]
+        seen = seen.astype(np.float32) if seen.itemsize == 1 else seen
         low, high = (float(seen.min()), float(seen.max())) if seen.size else (-1.0, 1.0)
         # Values of one sign may come closer to zero, but zero itself may be outside the domain.
         low, high = min(low, 1.0), max(high, -1.0)

@@ -13,7 +13,7 @@ import numpy as np
 from oplab.checker.model.domain import Domain, Role, guess_domain
 from oplab.errors import DefinitionError
 from oplab.nesting import leaves, map_leaves
-from oplab.types import is_float
+from oplab.types import is_inexact
 
 Upstream = tuple[np.ndarray | None, ...]
 """A gradient for each output; `None` for one that is not a float array."""
@@ -94,7 +94,7 @@ class Example:
 
     @property
     def float_positions(self) -> list[int]:
-        return [position for position, array in enumerate(self.arrays) if is_float(array.dtype)]
+        return [position for position, array in enumerate(self.arrays) if is_inexact(array.dtype)]
 
     def changed(self, **fields: Any) -> Example:
         """A copy with other `arrays`, `inputs`, `attrs`, `upstream`, `earlier` or `domain`."""

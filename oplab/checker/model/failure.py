@@ -122,10 +122,16 @@ def format_number(value: Any) -> str:
     return repr(bytes(value)) if isinstance(value, bytes) else str(value)
 
 
-def format_pair(got: Any, expected: Any) -> tuple[str, str]:
-    """Two numbers, with enough digits to tell them apart."""
-    texts = format_number(got), format_number(expected)
-    return texts if texts[0] != texts[1] else (repr(float(got)), repr(float(expected)))
+def format_pair(got: Any, expected: Any, digits: int = 8) -> tuple[str, str]:
+    """Two numbers, with enough digits to tell them apart. A float64 is cut to `digits`, if that does."""
+    if not (isinstance(got, float) or isinstance(expected, float)) or "complex" in type(got).__name__:
+        return format_number(got), format_number(expected)
+    pair = float(got), float(expected)
+    if math.isfinite(gap := abs(pair[0] - pair[1])) and gap:
+        digits = min(max(digits, 2 + math.ceil(math.log10(max(map(abs, pair)) / gap))), 17)
+    is_short = not isinstance(got, float) and format_number(got) != format_number(type(got)(expected))
+    have, want = (repr(float(f"{each:.{digits}g}")) for each in pair)
+    return format_number(got) if is_short or not math.isfinite(pair[0]) else have, want
 
 
 def format_index(index: tuple[int, ...]) -> str:

@@ -123,9 +123,9 @@ class Report(Displayed):
     """How many examples passed."""
     counterexample: Counterexample | None = None
     resolution: dict[str, float] = field(default_factory=dict)
-    """By part: the smallest relative error of the whole result that would have been caught; inf for all zeros."""
+    """By part: the relative error of the whole result that would have failed on ordinary inputs; inf for zeros."""
     tried: dict[str, str] = field(default_factory=dict)
-    """By topic: sizes, dtypes, layouts, values and memory guards."""
+    """By topic: sizes, dtypes, layouts, values, memory guards, and how rounding was measured."""
     skipped: list[str] = field(default_factory=list)
     """What was not tried or not judged."""
     notes: list[str] = field(default_factory=list)

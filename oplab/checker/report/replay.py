@@ -30,7 +30,7 @@ from oplab.graph import Graph
 from oplab.layout import Layout
 from oplab.nesting import leaves
 from oplab.operators import Operator, registry
-from oplab.types import TensorType, dtype_name, is_float
+from oplab.types import BFLOAT16, FLOAT8_DTYPES, TensorType, dtype_name, is_inexact
 
 LITERAL_ELEMENTS = 600
 PACKED_BYTES = 20_000
@@ -86,10 +86,10 @@ class CodeWriter:
         return repr(value) if isinstance(value, bool | int | float | str | bytes | None) else self.name_of(value)
 
     def dtype(self, dtype: np.dtype) -> str:
-        if dtype_name(dtype) != "bfloat16":
+        if dtype != BFLOAT16 and dtype not in FLOAT8_DTYPES:
             return repr(dtype_name(dtype))
         self.imports.insert(0, "import ml_dtypes")
-        return "ml_dtypes.bfloat16"
+        return f"ml_dtypes.{dtype}"
 
     def array(self, array: np.ndarray) -> str:
         dtype = self.dtype(array.dtype)
@@ -112,8 +112,10 @@ class CodeWriter:
     def _literal(self, array: np.ndarray) -> str:
         if array.ndim:
             return f"[{', '.join(self._literal(np.asarray(row, array.dtype)) for row in array)}]"
-        if not is_float(array.dtype):
+        if not is_inexact(array.dtype):
             return repr(array.item())
+        if array.dtype.kind == "c":
+            return f"complex({self._literal(np.asarray(array.real))}, {self._literal(np.asarray(array.imag))})"
         short = float(str(array[()]))
         return self.value(short if array.dtype.type(short) == array[()] else float(array))
 

@@ -60,11 +60,11 @@ def _comparison(failure: Failure) -> Iterator[Row]:
         yield "expected", f"{failure.label} = {describe_array(failure.expected.astype(failure.got.dtype))}"
     if failure.wrong is not None:
         entries = [format_index(tuple(index)) for index in np.argwhere(failure.wrong)[:_LISTED_ENTRIES].tolist()]
-        count = int(failure.wrong.sum())
-        yield (
-            "wrong at",
-            ", ".join(entries + ["..."] * (count > _LISTED_ENTRIES)) + f"  ({count} of {failure.got.size})",
-        )
+        count, measured = int(failure.wrong.sum()), failure.got.size
+        if failure.position is not None and failure.expected is not None:
+            measured -= int(np.sum(np.isnan(failure.expected) & ~failure.wrong))
+        share = f"{count} of {measured}" + f" measured, among {failure.got.size}" * (measured < failure.got.size)
+        yield "wrong at", ", ".join(entries + ["..."] * (count > _LISTED_ENTRIES)) + f"  ({share})"
 
 
 def _node_at_fault(found: Counterexample) -> Iterator[Row]:

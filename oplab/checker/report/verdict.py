@@ -2,16 +2,34 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
+from oplab.checker.engine.backward import NO_GRADIENT
 from oplab.checker.engine.coverage import Coverage
 from oplab.checker.engine.reduction import Findings
-from oplab.checker.model.case import Case
+from oplab.checker.generate.directed import LARGEST_REQUESTED
+from oplab.checker.judge.comparison import widened
+from oplab.checker.judge.evidence import Evidence
+from oplab.checker.model.case import Case, Described
+from oplab.checker.model.constants import LEAST_EXAMPLES
+from oplab.checker.model.domain import Role
 from oplab.checker.model.failure import Failure
 from oplab.checker.model.report import Counterexample, Report
-from oplab.inputs.arrays import LAYOUTS
+from oplab.inputs.arrays import DEFAULT_BOUND, LAYOUTS
 
-_LEAST_EXAMPLES = 20
+_IF_ON_PURPOSE = {
+    "backward": "; if it has none on purpose, leave out backward=, or name the inputs in the adapter's no_grad=",
+    "second derivative": "; if it has none on purpose, leave out order=2",
+}
+_MODELS = {
+    "steps": "noise after each step of the reference",
+    "opaque": "moves of the inputs, as a part of the reference cannot be followed",
+    "differences": "finite differences",
+}
 
 
 def report_on(case: Case, findings: Findings, seed: int) -> Report:
@@ -28,15 +46,25 @@ def report_on(case: Case, findings: Findings, seed: int) -> Report:
     return Report(
         case.name,
         "inconclusive" if shortfall else "pass",
-        shortfall or f"{' and '.join(judged)} right on {count}",
+        shortfall or f"{_listed(judged)} right on {count}",
         seed,
         coverage.examples,
-        resolution={} if shortfall else {part: coverage.evidence[part].resolution for part in judged},
-        tried=coverage.tried(),
+        resolution={} if shortfall else {part: coverage.evidence[part].measured.resolution for part in judged},
+        tried=coverage.tried() | _models(coverage),
         skipped=_skipped(case, coverage),
         notes=notes,
         interrupted=findings.interrupted,
     )
+
+
+def _listed(words: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def _models(coverage: Coverage) -> dict[str, str]:
+    parts = {model: [part for part, each in coverage.evidence.items() if model in each.models] for model in _MODELS}
+    used = [f"{_listed(each)} by {_MODELS[model]}" for model, each in parts.items() if each]
+    return {"rounding": "; ".join(used)} if used else {}
 
 
 def failing_report(found: Counterexample, seed: int = 0, examples: int = 0) -> Report:
@@ -70,11 +98,22 @@ def _advice(findings: Findings) -> list[str]:
     if failure.part == "forward" and failure.kind == "wrote-input":
         return ["if the kernel works in place on purpose, say so with mutates="]
     if failure.part == "forward" and failure.kind == "dtype":
-        return ["if that dtype is intended, declare it with out="]
+        return [] if failure.example.earlier else ["if that dtype is intended, declare it with out="]
+    if any(
+        _is_far_from_one(failure.example.arrays[at], failure.example.roles[at])
+        for at in failure.example.float_positions
+    ):
+        return ["if values so far from 1 are not valid inputs, give both low= and high="]
     empty = [name for name, size in failure.example.domain.sizes.items() if not size and name.isidentifier()]
     if empty and failure.kind in ("raised", "bounds"):
         return [f"if an empty axis is not a valid input, say so with sizes={{{empty[0]!r}: range(1, 5000)}}"]
     return []
+
+
+def _is_far_from_one(array: np.ndarray, role: Role) -> bool:
+    sizes = abs(widened(array))[np.isfinite(array) & (array != 0)]
+    is_open = math.isinf(role.high - role.low) and not role.guessed
+    return is_open and bool(np.any((sizes > DEFAULT_BOUND) | (sizes < DEFAULT_BOUND**-2)))
 
 
 def _reference_notes(coverage: Coverage) -> list[str]:
@@ -96,34 +135,64 @@ def _why_inconclusive(case: Case, findings: Findings) -> str:
         refusal = next(iter(coverage.refusals))
         names = ", ".join(sorted(never_ran))
         return f"{names} never ran; fix the kernel, or leave that out with dtype=. It was refused with:\n{refusal}"
-    if coverage.examples < min(max(wanted // 10, 1), _LEAST_EXAMPLES):
+    if coverage.examples < min(max(wanted // 10, 1), LEAST_EXAMPLES):
         cause = f"; for most, {coverage.outside.most_common(1)[0][0]}" if coverage.outside else ""
         return f"only {coverage.examples} of {wanted} examples could be run{cause}"
     if not case.reference and not case.backward:
         return (
             "nothing raised or wrote out of place, but there is nothing to compare with; pass reference= or backward="
         )
+    if case.is_saved and any(each.judged for each in evidence.values()):
+        return ""
+    for part, what in (("backward", "gradient"), ("second derivative", "second derivative")):
+        if (reasons := +evidence[part].skipped) and not evidence[part].judged:
+            reason = reasons.most_common(1)[0][0]
+            if reason == NO_GRADIENT or not case.is_replay:
+                return f"no {what} could be judged: {reason}" + _IF_ON_PURPOSE[part] * (reason == NO_GRADIENT)
     if not any(each.judged for each in evidence.values()):
         return "no gradient could be judged, and there is no reference= for the forward"
-    if case.is_replay:  # It only asks whether one example still fails, however little that shows.
-        return ""
-    if case.backward and not evidence["backward"].judged and evidence["backward"].skipped:
-        return f"no gradient could be judged: {evidence['backward'].skipped.most_common(1)[0][0]}"
+    if case.second_order and not evidence["second derivative"].judged:
+        return "no second derivative could be judged, though order=2 asks for it"
+    if not coverage.filled and not case.is_replay:
+        return "only empty examples ran; give sizes or arrays that have elements"
+    if findings.unrun:
+        return f"a size that was asked for never ran ({', '.join(findings.unrun[:3])}); {_why_unrun(case, findings)}"
     for part, each in evidence.items():
-        if each.zeros_would_pass:
-            fix = (
-                "tighten rtol= and atol="
-                if case.tolerance.is_given
-                else "give a float64 reference=, or a range on which the result varies"
-            )
-            return f"a {part} of all zeros would have passed too; {fix}"
+        # Of one given call it is enough that the result was in fact close.
+        if each.measured.is_coarse and (each.was_far or not case.is_replay):
+            return _too_coarse(case, part, each)
     return ""
+
+
+def _why_unrun(case: Case, findings: Findings) -> str:
+    assert isinstance(case.inputs, Described)
+    outside = findings.coverage.outside
+    causes = [
+        f"an example may have {LARGEST_REQUESTED * case.inputs.max_elements:,} elements at most",
+        *(["the time ran out"] if findings.coverage.examples < findings.wanted else []),
+        *([f"some were left out, as when {outside.most_common(1)[0][0]}"] if outside else []),
+    ]
+    return f"{', and '.join(causes)}; take it out of sizes=, or pass such arrays"
+
+
+def _too_coarse(case: Case, part: str, evidence: Evidence) -> str:
+    resolution = evidence.measured.resolution
+    passes = "of all zeros" if resolution >= 1 else f"that is {100 * resolution:.2g}% off"
+    if case.tolerance.is_given:
+        fix = "tighten rtol= and atol="
+    elif "differences" in evidence.models:
+        fix = "give a float64 reference=, or a range on which the result varies"
+    else:
+        fix = "the reference's own steps lose that much in this dtype: give a stabler one, or inputs that cancel less"
+    return f"a {part} {passes} would have passed too; {fix}"
 
 
 def _skipped(case: Case, coverage: Coverage) -> list[str]:
     lines = [] if case.reference else ["forward: not compared, as there is no reference"]
     for part, evidence in coverage.evidence.items():
-        lines += [f"{part}, in {count} of the examples: {reason}" for reason, count in sorted(evidence.skipped.items())]
+        lines += [
+            f"{part}, in {count} of the examples: {reason}" for reason, count in sorted((+evidence.skipped).items())
+        ]
     if coverage.without_gradient:
         lines.append(f"backward: no gradient was given for {', '.join(sorted(coverage.without_gradient))}")
     layouts = [f"layout {each}" for each in LAYOUTS if each in coverage.refused_layouts - coverage.layouts]

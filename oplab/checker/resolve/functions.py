@@ -7,9 +7,10 @@ from dataclasses import replace
 from typing import Any
 
 from oplab.checker.backends.adapter import Adapter
+from oplab.checker.backends.operators import Operators
 from oplab.checker.model.case import Case
 from oplab.checker.model.parameters import Parameters, hook, name_of
-from oplab.checker.model.precision import Tolerance
+from oplab.checker.model.precision import DECLARED, Tolerance
 from oplab.checker.model.report import Counterexample
 from oplab.checker.resolve import graphs
 from oplab.checker.resolve.inputs import (
@@ -63,7 +64,19 @@ def with_claims(case: Case, request: Request, attributes: Sequence[str]) -> Case
     reference, backward = request.reference, request.backward
     claims: dict[str, Any] = {}
     if isinstance(request.target, Adapter):
-        claims["backward"] = Hook(request.target.backward, case.kernel.hook.attributes)
+        claims["arithmetic"] = request.target.backend.arithmetic()
+        if not request.target.is_frozen(len(case.argument_names)):
+            claims["backward"] = Hook(request.target.backward, case.kernel.hook.attributes)
+    if request.precision:
+        claims["arithmetic"] = claims.get("arithmetic", case.arithmetic).with_coarser(DECLARED[request.precision])
+    if request.order == 2:
+        claims["second_order"] = Hook(_differentiable(request), case.kernel.hook.attributes)
+        if isinstance(request.target, Operator):
+            claims["second_order"] = replace(claims["second_order"], attributes=tuple(request.target.attributes))
+    defined = (request.like or request.target) if reference is None else reference
+    claims["is_fused"] = isinstance(defined, Operator | Graph)
+    claims["is_chained"] = isinstance(request.target, Graph) and backward is None
+    claims["is_saved"] = isinstance(request.inputs, Counterexample)
     if isinstance(reference, Graph):
         claims["reference"] = Hook(graphs.GraphCalls(reference).by_definitions, ())
     elif reference is not None:
@@ -90,6 +103,20 @@ def with_claims(case: Case, request: Request, attributes: Sequence[str]) -> Case
         raise DefinitionError("check: reference_backward= has nothing to be compared with; pass backward= too")
     mutates = _mutated_positions(request.mutates, case.argument_names)
     return replace(case, mutates=mutates, tolerance=Tolerance(request.rtol, request.atol), **claims)
+
+
+def _differentiable(request: Request) -> Adapter:
+    target = request.target
+    if request.backward is not None or not isinstance(target, Adapter | Operator | Graph):
+        raise DefinitionError(
+            f"check: order=2 differentiates the backward of {name_of(target)}, which takes an operator, a graph, "
+            "from_torch or from_jax, with its own backward; check a second derivative of yours as the backward= "
+            "of the first"
+        )
+    if isinstance(target, Adapter):
+        return target
+    function = graphs.GraphCalls(target).forward if isinstance(target, Graph) else target
+    return Adapter("check", Operators(), function, ())
 
 
 def _require_arity(role: str, function: Callable[..., Any], count: int, attributes: Collection[str], fix: str) -> None:

@@ -1,4 +1,4 @@
-"""Graphs as cases: the kernels against the operators' definitions, and the whole gradient against differences."""
+"""Graphs as cases: the kernels against the operators' definitions, and the whole gradient against their derivative."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class GraphCalls:
         self._retyped: dict[Hashable, Graph] = {}
 
     def retyped(self, inputs: tuple[Any, ...], floats: str | None = None) -> Graph:
-        types = tuple(TensorType.of(np.asarray(each)) for each in inputs)
+        types = tuple(TensorType.of(each if hasattr(each, "dtype") else np.asarray(each)) for each in inputs)
         if len(types) != len(self.graph.inputs):
             count = len(self.graph.inputs)
             raise DefinitionError(f"{self.graph!r} takes {count} inputs, got {len(types)}; describe each once")
@@ -62,7 +62,8 @@ class GraphCalls:
             operands = map_leaves(lambda value: computed[value].copy(), operands)
             operator.prepare(operands, attrs)
             results = leaves(operator.last_resort(operands, None, attrs))
-            computed.update(zip(node.output_values, map(np.asarray, results), strict=True))
+            arrays = (each if hasattr(each, "dtype") else np.asarray(each) for each in results)
+            computed.update(zip(node.output_values, arrays, strict=True))
         return map_leaves(computed.__getitem__, wide.outputs)
 
 

@@ -125,6 +125,7 @@ def final_inputs(given: Given, case: Case, request: Request) -> Described | Draw
             # With nothing to say that an empty axis is outside the domain, a kernel that refuses one would fail.
             least_size=0 if case.reference else 1,
             max_elements=SIMULATED_ELEMENTS if case.device == "cuda-sim" else MAX_ELEMENTS,
+            is_wide=case.reference is not None,
             shapes=_SHARED_SHAPES if any(each.backend.compiles_per_shape for each in adapters) else None,
         )
     if isinstance(given, Example):

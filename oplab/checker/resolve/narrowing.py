@@ -10,7 +10,7 @@ from oplab.errors import DefinitionError
 from oplab.inputs import Array, Signature, floats
 from oplab.inputs.dims import parse_limits
 from oplab.inputs.signature import array_of
-from oplab.types import as_dtype, is_float
+from oplab.types import as_dtype, is_inexact
 
 
 def narrowed(signature: Signature, request: Request, written: frozenset[int] = frozenset()) -> Signature:
@@ -39,12 +39,12 @@ def narrowed(signature: Signature, request: Request, written: frozenset[int] = f
 def _narrowed_array(array: Array, request: Request) -> Array:
     if request.layouts is not None:
         array = replace(array, layouts=floats("", layouts=request.layouts).layouts)
-    if not any(map(is_float, array.dtypes)):
+    if not any(map(is_inexact, array.dtypes)):
         return array
     if request.dtype is not None:
         wanted = request.dtype if isinstance(request.dtype, list | tuple) else [request.dtype]
         dtypes = tuple(map(as_dtype, wanted))
-        if odd := [str(dtype) for dtype in dtypes if not is_float(dtype) and dtype not in array.dtypes]:
+        if odd := [str(dtype) for dtype in dtypes if not is_inexact(dtype) and dtype not in array.dtypes]:
             raise DefinitionError(f"check: dtype={odd[0]!r} does not suit {array!r}; give a float dtype")
         array = replace(array, dtypes=dtypes)
     elif request.like is not None:
@@ -53,5 +53,6 @@ def _narrowed_array(array: Array, request: Request) -> Array:
     if request.low is not None or request.high is not None:
         low, high = (old if new is None else new for old, new in ((array.low, request.low), (array.high, request.high)))
         floats("", low=low, high=high)  # type: ignore[arg-type]  # refuses an empty range
-        array = replace(array, low=low, high=high)
+        open_ends = array.open_ends[0] and request.low is None, array.open_ends[1] and request.high is None
+        array = replace(array, low=low, high=high, open_ends=open_ends)
     return array

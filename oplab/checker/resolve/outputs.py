@@ -16,7 +16,7 @@ from oplab.inputs.signature import array_of
 from oplab.nesting import leaves, map_leaves, with_leaves
 from oplab.operators.declared import DeclaredOutputs
 from oplab.operators.kernel import Hook
-from oplab.types import TensorType, is_float
+from oplab.types import TensorType, is_inexact
 
 
 def output_count(out: Any) -> int | None:
@@ -67,7 +67,7 @@ def _like_reference(out: Any, reference: Hook | None) -> OutputTypes:
             raise DefinitionError(
                 f"out={out!r} declares {len(leaves(out))} output(s), but the reference returned {len(results)}"
             )
-        following = next((array.dtype for array in arrays if is_float(array.dtype)), arrays[0].dtype)
+        following = next((array.dtype for array in arrays if is_inexact(array.dtype)), arrays[0].dtype)
         dtypes = [
             each.dtypes[0] if isinstance(each, Array) and len(each.dtypes) == 1 else following for each in leaves(out)
         ]

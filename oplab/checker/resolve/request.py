@@ -10,6 +10,7 @@ from typing import Any
 
 from oplab.checker.model import settings
 from oplab.checker.model.case import Case, Effort
+from oplab.checker.model.precision import DECLARED
 from oplab.errors import DefinitionError
 from oplab.operators import Operator
 
@@ -37,6 +38,8 @@ class Request:
     rank: int | range | None = None
     rtol: float | None = None
     atol: float | None = None
+    precision: str | None = None
+    order: int = 1
     seed: int | None = None
     examples: int | None = None
     seconds: float | None = None
@@ -68,6 +71,14 @@ class Request:
                 raise DefinitionError(
                     f"check: {name} must be a {'whole ' * (kind is Integral)}number of {least} or more, got {value!r}"
                 )
+        if self.precision is not None and (not isinstance(self.precision, str) or self.precision not in DECLARED):
+            raise DefinitionError(
+                f"check: precision must be {' or '.join(map(repr, DECLARED))}, got {self.precision!r}"
+            )
+        if self.precision and (self.rtol is not None or self.atol is not None):
+            raise DefinitionError("check: rtol= and atol= take the place of what precision= explains; leave one out")
+        if self.order not in (1, 2):
+            raise DefinitionError(f"check: order must be 1, or 2 for second derivatives too; got {self.order!r}")
         if self.isolate is False and self.timeout is not None:
             raise DefinitionError(
                 f"check: timeout={self.timeout!r} stops a worker process, and isolate=False uses none; leave one out"
@@ -85,7 +96,7 @@ class Request:
 
     def keywords(self) -> dict[str, Any]:
         """What another check of the same code needs, when it is given an example in place of `inputs`."""
-        names = "reference backward reference_backward like out launch mutates device rtol atol isolate timeout"
+        names = "reference backward reference_backward like out launch mutates device rtol atol precision order isolate timeout"
         return {
             name: value
             for name in names.split()

@@ -8,13 +8,12 @@ from dataclasses import replace
 import numpy as np
 
 from oplab.checker.generate.patterns import ordinary
-from oplab.checker.judge.entry import Claim
 from oplab.checker.model.example import Example
 from oplab.checker.model.failure import Failure
 from oplab.checker.model.layouts import arrange_like
 from oplab.types import is_float
 
-MEASURED_ENTRIES = 256
+_PATTERN_ENTRIES = 256
 _ALIKE = 2e-3
 
 Measured = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -23,25 +22,11 @@ Measure = Callable[[Example, int], Measured | None]
 """Gives that for one array of an example, unless it is large or has no gradient."""
 
 
-def measured_slopes(claim: Claim, position: int) -> Measured:
-    span, got = claim.flat.spans[position], claim.gradients[position]
-    assert got is not None
-    expected, uncertainty = np.full(got.size, np.nan), np.zeros(got.size)
-    for offset, entry in enumerate(range(span.start, span.stop)):
-        direction = claim.flat.coordinate(entry)
-        if claim.judged[entry] and (slope := claim.estimate(direction)):
-            expected[offset], uncertainty[offset] = (
-                slope.value / direction.amounts[0],
-                slope.uncertainty / direction.amounts[0],
-            )
-    rounding = 256 * claim.epsilon * np.nanmax(abs(expected), initial=0)
-    wrong = np.isfinite(expected) & ~(abs(got.reshape(-1) - expected) <= 4 * uncertainty + rounding)
-    return got.astype(np.float64), expected.reshape(got.shape), wrong.reshape(got.shape)
-
-
 def with_every_slope(measure: Measure, failure: Failure) -> Failure:
-    """The search stops at one wrong entry; a small example can afford them all."""
+    """A search by differences stops at one wrong entry; a small example can afford them all."""
     if failure.position is None or failure.wrong is None or failure.expected is None:
+        return failure
+    if not np.isnan(failure.expected).any():
         return failure
     if (measured := measure(failure.example, failure.position)) is None:
         return failure
@@ -67,6 +52,8 @@ def error_pattern(measure: Measure, steps: Sequence[Failure]) -> str:
         return ""
     if failure.kind == "nonfinite":
         return f"it is {'NaN' if np.isnan(failure.got[failure.index]) else 'infinite'} where the true slope is finite"
+    if failure.got.size > _PATTERN_ENTRIES or not is_float(failure.got.dtype):
+        return ""
     rng = np.random.default_rng(0)
     examples = [_varied(failure.example, factor, rng) for factor in (1, 1.2, 0.8, 2.5, 0.3)]
     measured = [each for each in (measure(example, failure.position) for example in examples) if each]

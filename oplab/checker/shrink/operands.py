@@ -10,7 +10,7 @@ import numpy as np
 from oplab.checker.model.domain import Role
 from oplab.checker.model.example import Example
 from oplab.checker.model.layouts import arrange_like
-from oplab.types import is_float
+from oplab.types import is_inexact
 
 
 @dataclass(frozen=True)
@@ -39,10 +39,10 @@ class Operand:
         """In the same layout; `None` if that changes nothing, or leaves the range."""
         old, role = self.array(example), self.role(example)
         new = arrange_like(np.broadcast_to(values, old.shape).astype(old.dtype), old)
-        if np.array_equal(new, old, equal_nan=is_float(old.dtype)):
+        if np.array_equal(new, old, equal_nan=is_inexact(old.dtype)):
             return None
         if old.dtype.kind not in "bS":
-            changed = new[new != old].astype(np.float64)
+            changed = new[new != old].astype(np.complex128 if old.dtype.kind == "c" else np.float64).view(np.float64)
             if np.any((changed < role.low) | (changed > role.high)) and not role.nonfinite:
                 return None
             finite = changed[np.isfinite(changed)]

@@ -12,7 +12,7 @@ from oplab.checker.generate.patterns import inner_bounds
 from oplab.checker.model.domain import Domain, Role
 from oplab.checker.model.example import Example, Upstream, arrays_in
 from oplab.checker.model.layouts import arrange_like
-from oplab.types import is_float
+from oplab.types import is_inexact
 
 Selections = Mapping[str, np.ndarray]
 """For each size that changes, the old positions to keep. Repeating a position grows the axis."""
@@ -66,7 +66,7 @@ def _take(values: np.ndarray, axis: int, kept: np.ndarray, filler: float) -> np.
 def _resized_array(
     array: np.ndarray, role: Role, selections: Selections, old: Domain, new: Domain
 ) -> np.ndarray | None:
-    if not any(name in selections for name in (*role.axes, role.below, role.total)) and is_float(array.dtype):
+    if not any(name in selections for name in (*role.axes, role.below, role.total)) and is_inexact(array.dtype):
         return array
     values = array
     for axis, name in enumerate(role.axes):
@@ -130,7 +130,7 @@ def _fitted_upstream(
     fitted: list[np.ndarray | None] = []
     for position, output in enumerate(outputs):
         model = old[position] if position < len(old) else None
-        if not is_float(output.dtype):
+        if not is_inexact(output.dtype):
             fitted.append(None)
         elif model is None or model.ndim != output.ndim or not model.size:
             fitted.append(np.ones(output.shape, output.dtype))

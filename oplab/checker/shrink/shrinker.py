@@ -8,14 +8,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from oplab.checker.judge.gradients import Focus
-from oplab.checker.judge.rounding import LARGE
+from oplab.checker.judge.claim import Focus
+from oplab.checker.model.constants import LARGE
 from oplab.checker.model.example import Example
 from oplab.checker.model.failure import Failure, format_index, format_number, unravel
 from oplab.checker.model.layouts import layout_name
 from oplab.checker.shrink.operands import Operand, operands_of
 from oplab.checker.shrink.resizing import Selections, allowed_sizes, free_sizes, resized
-from oplab.types import is_float
+from oplab.types import is_inexact
 
 Attempt = Callable[[Example, Focus | None], Failure | None]
 
@@ -190,6 +190,8 @@ class Shrinker:
             return
         if role.order == "distinct":
             self._set(operand, np.arange(array.size).reshape(array.shape), ": counting up")
+        elif array.dtype.kind == "c":
+            self._simplify_complex(operand)
         elif role.below or array.dtype.kind in "bS":
             self._set(operand, np.zeros((), array.dtype), ": all empty" if array.dtype.kind == "S" else ": all zeros")
         else:
@@ -197,9 +199,16 @@ class Shrinker:
             if array.size <= _BY_ELEMENT:
                 self._simplify_elements(operand)
 
+    def _simplify_complex(self, operand: Operand) -> None:
+        values = operand.array(self.example)
+        candidates = [(1, ": all ones"), (1j, ": all 1j"), (np.round(values) + 0, ": rounded to whole numbers")]
+        for simpler, change in candidates if operand.is_upstream else [(0, ": all zeros"), *candidates]:
+            if np.all(values == simpler) or self._set(operand, np.asarray(simpler), change):
+                return
+
     def _values(self, operand: Operand) -> np.ndarray:
         array = operand.array(self.example)
-        return array.astype(np.float64) if is_float(array.dtype) else array.copy()
+        return array.astype(np.float64) if is_inexact(array.dtype) else array.copy()
 
     def _simplify_whole(self, operand: Operand) -> None:
         values = operand.array(self.example)
@@ -211,7 +220,7 @@ class Shrinker:
         values = self._values(operand)
         if self._set(operand, np.sign(values) + 0, ": reduced to signs"):
             return
-        if is_float(values.dtype):
+        if is_inexact(values.dtype):
             any(
                 self._set(operand, rounded, change)
                 or np.array_equal(rounded.astype(operand.array(self.example).dtype), operand.array(self.example))
@@ -252,21 +261,21 @@ class Shrinker:
         for number in (1, -1) if operand.is_upstream and cells.all() else (0, 1) if unsigned else (0, 1, -1):
             if current() == number or put(number):
                 return
-        if not np.isfinite(current()) or abs(current()) > 2**53:
-            return
         dtype = operand.array(self.example).dtype
-        if current() < 0 and (is_float(dtype) or -current() <= np.iinfo(dtype).max):
+        if not np.isfinite(current()) or (abs(current()) > 2**53 and not is_inexact(dtype)):
+            return
+        if current() < 0 and (is_inexact(dtype) or -current() <= np.iinfo(dtype).max):
             put(-current())
         if current() != round(current()) and not any(
             put(float(rounded)) for rounded, _ in _roundings(np.array(current()))
         ):
             return
         passing, sign = 1, 1 if current() > 0 else -1
-        while abs(current()) - passing > 1 and current() == round(current()):
+        while abs(current()) - passing > (1 if passing < 1e6 else passing / 4) and current() == round(current()):
             # Geometric at first, since the threshold may be orders of magnitude away.
-            middle = round(
-                (passing * abs(current())) ** 0.5 if abs(current()) > 4 * passing else (passing + abs(current())) / 2
-            )
+            size = abs(current())
+            middle = round(passing**0.5 * size**0.5 if size > 4 * passing else passing / 2 + size / 2)
+            middle = middle if passing < 1e6 else round(float(f"{middle:.2g}"))
             if not put(sign * middle):
                 passing = middle
 

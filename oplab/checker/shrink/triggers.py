@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from oplab.checker.judge.comparison import magnitude
-from oplab.checker.judge.rounding import LARGE
+from oplab.checker.model.constants import LARGE
 from oplab.checker.model.domain import ORDINARY
 from oplab.checker.model.example import Example
 from oplab.checker.model.failure import Failure, format_index, format_number, unravel
@@ -19,7 +19,7 @@ from oplab.checker.model.report import Trigger
 from oplab.checker.shrink.operands import Operand, operands_of
 from oplab.checker.shrink.resizing import allowed_sizes, cycled, free_sizes, resized
 from oplab.checker.shrink.shrinker import without_like_call
-from oplab.types import is_float
+from oplab.types import is_float, is_inexact
 
 _LAYOUT_WORDS = {"F": "in Fortran order", "offset": "at an unaligned address", "broadcast": "broadcast (stride 0)"}
 _DISTINCT_VALUES = 6
@@ -211,7 +211,9 @@ class Explainer:
         numbers = [
             operand
             for operand in self.operands
-            if not operand.is_upstream and operand.array(self.example).dtype.kind not in "bS"
+            if not operand.is_upstream
+            and operand.array(self.example).dtype.kind not in "bS"
+            and (operand in self.floats or not is_inexact(operand.array(self.example).dtype))
         ]
         numbers = [
             operand

@@ -11,20 +11,24 @@ from typing import Any
 import numpy as np
 import torch
 
+from oplab.checker.backends.noise import Noise, saving_values
 from oplab.checker.backends.protocol import Backend, map_arrays
+from oplab.checker.backends.pytorch.steps import noisy
 from oplab.checker.backends.pytorch.tensors import Transfer, to_array
 from oplab.checker.model.example import arrays_in
 from oplab.checker.model.failure import NotTried
+from oplab.checker.model.precision import DECLARED, FLOAT64, TF32, Arithmetic
 from oplab.errors import DeviceError
 from oplab.nesting import leaves, with_leaves
-from oplab.types import is_float
+from oplab.types import is_inexact
 
 _RECOMPILATIONS = 128
 """Layouts, and sizes of 0 and 1, each make `torch.compile` compile again: far more often than it allows by default."""
+_CUTS = {"tf32": TF32, "bf16": DECLARED["bfloat16"].steps}
 _NO_KERNEL = r"not implemented for '\w+'|Low precision dtypes not supported"
 _NO_DERIVATIVE = (
     r"no autograd formula was registered|must implement either the backward or vjp"
-    r"|derivative for [\w:]+ is not implemented"
+    r"|derivative for [\w:]+ is not implemented|differentiate twice a function that was marked with @once"
 )
 _NO_PARTIAL_DERIVATIVE = r"derivative for '\w+' is not implemented|not differentiable with respect to argument"
 
@@ -43,8 +47,39 @@ class Torch(Backend):
     def fetch(self, value: Any) -> Any:
         return to_array(value)
 
-    def differentiate(
+    def arithmetic(self) -> Arithmetic:
+        backends = torch.backends
+        settings: dict[str, tuple[Any, ...]] = {
+            "cuda": (backends.cuda.matmul, backends.cudnn.conv),  # type: ignore[attr-defined]
+            "cpu": (backends.mkldnn.matmul, backends.mkldnn.conv),  # type: ignore[attr-defined]
+        }
+        cuts = [_CUTS.get(each.fp32_precision, FLOAT64) for each in settings.get(self.device.type, ())]
+        return Arithmetic(FLOAT64, FLOAT64, *cuts)
+
+    def with_noise(self, function: Callable[..., Any], noise: Noise) -> Callable[..., Any]:
+        return noisy(noise)(function)
+
+    def pullback(
         self, function: Callable[..., list[Any]], inputs: tuple[Any, ...], wanted: Sequence[int], upstream: list[Any]
+    ) -> list[Any]:
+        flat = leaves(inputs)
+        with torch.enable_grad():
+            for position in wanted:
+                flat[position] = flat[position].view_as(flat[position]).requires_grad_()
+            sources = [flat[position] for position in wanted]
+            outputs = _differentiable(function(*with_leaves(inputs, flat)))
+            found = torch.autograd.grad(outputs, sources, upstream, create_graph=True, materialize_grads=True)
+            # A gradient that depends on nothing has a second derivative of zero, unless none can be had at all.
+            anchor = next((0 * each.sum() for each in found if each.requires_grad), None)
+            return [each if each.requires_grad or anchor is None else each + anchor for each in found]
+
+    def differentiate(
+        self,
+        function: Callable[..., list[Any]],
+        inputs: tuple[Any, ...],
+        wanted: Sequence[int],
+        upstream: list[Any],
+        noise: Noise | None = None,
     ) -> list[np.ndarray | None]:
         transfer, before = Transfer(self.device), [(array, array.copy()) for array in arrays_in(inputs)]
         gradients: Sequence[Any] = [None] * len(wanted)
@@ -53,11 +88,16 @@ class Torch(Backend):
             sources = [flat[position].requires_grad_() for position in wanted]
             for position in wanted:
                 flat[position] = _Intermediate.apply(flat[position])
-            outputs = _differentiable(function(*with_leaves(inputs, flat)))
+            with saving_values(noise), noisy(noise):
+                returned = function(*with_leaves(inputs, flat))
+            outputs = _differentiable(returned)
             transfer.finish()
             overwritten = [(now, then) for now, then in before if now.tobytes() != then.tobytes()]
             try:
-                gradients = torch.autograd.grad(outputs, sources, grads, allow_unused=True) if outputs else gradients
+                with noisy(noise):
+                    gradients = (
+                        torch.autograd.grad(outputs, sources, grads, allow_unused=True) if outputs else gradients
+                    )
             except Exception as error:
                 if not re.search(_NO_DERIVATIVE, str(error)):
                     raise
@@ -76,7 +116,7 @@ class Torch(Backend):
 
 def _differentiable(outputs: list[Any]) -> list[torch.Tensor]:
     """The float outputs, or none if autograd recorded nothing."""
-    floats = {position: each for position, each in enumerate(outputs) if is_float(np.asarray(to_array(each)).dtype)}
+    floats = {position: each for position, each in enumerate(outputs) if is_inexact(np.asarray(to_array(each)).dtype)}
     detached = [position for position, each in floats.items() if not getattr(each, "requires_grad", False)]
     if 0 < len(detached) < len(floats):
         raise NotTried(

@@ -9,10 +9,13 @@ import torch
 
 from oplab.checker.model.failure import NotTried
 from oplab.layout import Layout, owner_of
-from oplab.types import BFLOAT16
+from oplab.types import BFLOAT16, FLOAT8_DTYPES
 
 _NAMES = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 bfloat16 float32 float64 complex64 complex128"
 TORCH_DTYPES: dict[np.dtype, torch.dtype] = {np.dtype(name): getattr(torch, name) for name in _NAMES.split()}
+TORCH_DTYPES |= {dtype: getattr(torch, str(dtype)) for dtype in FLOAT8_DTYPES if hasattr(torch, str(dtype))}
+_AS_INTEGERS = {BFLOAT16: np.dtype("int16"), **dict.fromkeys(FLOAT8_DTYPES, np.dtype("int8"))}
+"""PyTorch does not know that NumPy has these, so they cross as their bits."""
 NUMPY_DTYPES = {theirs: ours for ours, theirs in TORCH_DTYPES.items()}
 
 
@@ -21,15 +24,15 @@ def to_array(value: Any) -> Any:
     if not isinstance(value, torch.Tensor):
         return value
     value = value.detach() if value.layout == torch.strided else value.detach().to_dense()
-    if value.dtype == torch.bfloat16:  # which PyTorch does not know that NumPy has
-        return value.resolve_neg().view(torch.int16).numpy(force=True).view(BFLOAT16)
+    if (dtype := NUMPY_DTYPES.get(value.dtype)) in _AS_INTEGERS:
+        return value.resolve_neg().view(TORCH_DTYPES[_AS_INTEGERS[dtype]]).numpy(force=True).view(dtype)
     return value.numpy(force=True)
 
 
 def to_tensor(array: np.ndarray) -> torch.Tensor:
     """A view of a writable array without negative strides."""
-    if array.dtype == BFLOAT16:
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    if array.dtype in _AS_INTEGERS:
+        return torch.from_numpy(array.view(_AS_INTEGERS[array.dtype])).view(TORCH_DTYPES[array.dtype])
     return torch.from_numpy(array)
 
 

@@ -12,17 +12,21 @@ import jax.numpy as jnp
 import numpy as np
 
 from oplab.checker.backends.adapter import Adapter
+from oplab.checker.backends.jax.steps import noisy
+from oplab.checker.backends.noise import Noise, saving_values
 from oplab.checker.backends.protocol import Backend, map_arrays
 from oplab.checker.model.example import arrays_in
 from oplab.checker.model.failure import NotTried
 from oplab.checker.model.layouts import layout_name
+from oplab.checker.model.precision import DECLARED, TF32, Arithmetic
 from oplab.nesting import leaves, with_leaves
-from oplab.types import is_float, kind_of
+from oplab.types import is_inexact, kind_of
 
 _NO_DERIVATIVE = (
     r"Differentiation rule for .* not implemented|callbacks do not support JVP|FFI call .* cannot be differentiated"
     r"|Reverse-mode differentiation does not work for"
 )
+_WIDE = tuple(map(np.dtype, ("float64", "complex128", "int64", "uint64")))
 
 
 class Jax(Backend):
@@ -37,19 +41,48 @@ class Jax(Backend):
         """Waits for the array, which raises any error from computing it."""
         return np.array(value) if isinstance(value, jax.Array) else value
 
-    def differentiate(
+    def arithmetic(self) -> Arithmetic:
+        """By default a GPU multiplies float32 as TF32, and a TPU as bfloat16."""
+        setting = jax.config.jax_default_matmul_precision
+        cuts = {"gpu": (TF32, TF32), "tpu": (DECLARED["bfloat16"].steps, TF32)}.get(jax.default_backend())
+        if cuts is None or setting in ("highest", "float32"):
+            return Arithmetic()
+        cut = cuts[setting in ("high", "tensorfloat32", "bfloat16_3x")]
+        return Arithmetic(matmul=cut, convolution=cut)
+
+    def with_noise(self, function: Callable[..., Any], noise: Noise) -> Callable[..., Any]:
+        return noisy(function, noise)
+
+    def pullback(
         self, function: Callable[..., list[Any]], inputs: tuple[Any, ...], wanted: Sequence[int], upstream: list[Any]
-    ) -> list[np.ndarray | None]:
+    ) -> list[Any]:
+        """For complex numbers JAX takes and gives the conjugates of PyTorch's gradients, which are oplab's."""
+        flat = leaves(inputs)
+
         def float_outputs(*chosen: Any) -> list[Any]:
             replaced = dict(zip(wanted, chosen, strict=True))
             arguments = with_leaves(inputs, (replaced.get(position, leaf) for position, leaf in enumerate(flat)))
-            return [each for each in function(*arguments) if is_float(jnp.result_type(each))]
+            return [each for each in function(*arguments) if is_inexact(jnp.result_type(each))]
+
+        outputs, pullback = jax.vjp(float_outputs, *(flat[position] for position in wanted))
+        jax.block_until_ready(outputs)
+        return [each.conj() for each in pullback([each.conj() for each in upstream])]
+
+    def differentiate(
+        self,
+        function: Callable[..., list[Any]],
+        inputs: tuple[Any, ...],
+        wanted: Sequence[int],
+        upstream: list[Any],
+        noise: Noise | None = None,
+    ) -> list[np.ndarray | None]:
+        def gradients(arguments: tuple[Any, ...], cotangents: list[Any]) -> list[Any]:
+            return self.pullback(function, arguments, wanted, cotangents)
 
         try:
-            with self.placed((leaves(inputs), upstream)) as (flat, cotangents):
-                outputs, pullback = jax.vjp(float_outputs, *(flat[position] for position in wanted))
-                jax.block_until_ready(outputs)
-                return [self.fetch(gradient) for gradient in pullback(cotangents)]
+            # One jaxpr holds both passes.
+            with self.placed((inputs, upstream)) as placed, saving_values(noise):
+                return list(map(self.fetch, (noisy(gradients, noise) if noise else gradients)(*placed)))
         except Exception as error:
             if not re.search(_NO_DERIVATIVE, str(error)):
                 raise
@@ -62,19 +95,19 @@ class Jax(Backend):
 
 
 class JaxFunction(Adapter):
-    def _outputs(self, *arguments: Any, **attrs: Any) -> list[Any]:
+    def outputs(self, *arguments: Any, **attrs: Any) -> list[Any]:
         return jax.tree.leaves(self.function(*arguments, **attrs))
 
 
 def _precision_for(inputs: Any) -> contextlib.AbstractContextManager[Any]:
     """64 bits only where the inputs call for them: beside float32, they would widen what the function makes."""
     dtypes = [array.dtype for array in arrays_in(inputs)]
-    deciding = [dtype for dtype in dtypes if is_float(dtype)] or dtypes
-    return jax.enable_x64(True) if any(dtype.itemsize == 8 for dtype in deciding) else contextlib.nullcontext()
+    deciding = [dtype for dtype in dtypes if is_inexact(dtype)] or dtypes
+    return jax.enable_x64(True) if any(dtype in _WIDE for dtype in deciding) else contextlib.nullcontext()
 
 
 def _to_jax(array: np.ndarray) -> jax.Array:
-    if kind_of(array.dtype) not in ("float", "integer", "boolean"):
+    if not is_inexact(array.dtype) and kind_of(array.dtype) not in ("integer", "boolean"):
         raise NotTried(f"JAX has no dtype for {array.dtype}")
     if (layout := layout_name(array)) != "C":
         raise NotTried(f"a JAX array has no strides, so it cannot have the layout {layout!r}; pass a contiguous copy")

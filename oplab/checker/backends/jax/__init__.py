@@ -1,0 +1,1 @@
+"""JAX as a backend. Importing any module here imports JAX."""

@@ -1,0 +1,334 @@
+"""Monte Carlo arithmetic: one run of a float64 reference, rounded as coarsely as a kernel, but at random.
+
+A backend sorts each operation into a `Kind`. What that kind does to a result is decided here, for all of them.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from enum import Enum, auto
+from typing import Any
+
+import numpy as np
+
+from oplab.checker.model.constants import AMPLIFICATION, FUNCTION_ULPS
+from oplab.checker.model.precision import FLOAT16, FLOAT32, FLOAT64, Arithmetic, Precision
+from oplab.nesting import leaves, map_leaves, with_leaves
+
+Operation = Callable[..., Any]
+"""A function of the operands that round, with its other arguments filled in. It may be called several times."""
+
+
+class Kind(Enum):
+    EXACT = auto()
+    """Moves, comparisons, selections and rounding to whole numbers."""
+    CAST = auto()
+    SCALING = auto()
+    """Multiplication, division and roots, which are correctly rounded and never cancel."""
+    ADDITION = auto()
+    FUNCTION = auto()
+    """Any other function of single elements."""
+    SUM = auto()
+    """Adds up elements of its operands."""
+    MATMUL = auto()
+    """Adds up products of an element from each operand."""
+    CONVOLUTION = auto()
+    PRODUCT = auto()
+    """Multiplies elements of its operand."""
+    OPAQUE = auto()
+
+
+class Noise:
+    """Operands and results are arrays of the namespace `xp`, or Python floats."""
+
+    def __init__(self, arithmetic: Arithmetic, rng: np.random.Generator, largest: float | None = None) -> None:
+        """A step overflows past `largest`: by default where float32 does, as 16-bit kernels compute in that."""
+        self.arithmetic, self.rng, self.xp = arithmetic, rng, np
+        self.largest = largest or (FLOAT64 if arithmetic.sums == FLOAT64 else FLOAT32).largest
+        self.saves_values = False
+        """Whether a backward will use these values, which it may work out again from rounded ones."""
+        self.is_complete = True
+        """False once a part of the reference has run unseen."""
+        self.coarsest = FLOAT64
+        """The precision that the reference itself computed in."""
+        self._rounds_constants = rng.random() < 0.5
+
+    def apply(self, xp: Any, kind: Kind, operation: Operation, operands: Sequence[Any]) -> Any:
+        self.xp = xp
+        operands = [self._constant(each) if type(each) is float else each for each in operands]
+        if kind is Kind.EXACT or not all(map(_size, operands)):
+            return operation(*operands)
+        if kind is not Kind.CAST and any(map(self._is_complex, operands)):
+            kind = Kind.OPAQUE  # an error in either part is in proportion to both
+        return _RULES[kind](self, operation, operands)
+
+    def mover(self, epsilon: float, keeps_ties: bool) -> Callable[[Any], Any]:
+        """Moves the operands of one opaque operation by an ulp: each element by itself, or equal ones alike."""
+        stretch = self._stretch()
+        return lambda x: self._rounded(x, epsilon, stretch) if keeps_ties else self._jittered(x, epsilon)
+
+    def _constant(self, number: float) -> float:
+        """A kernel may hold a constant in its own dtype, which moves all elements alike, by a known amount."""
+        if not self._rounds_constants or not math.isfinite(number):
+            return number
+        precision = self.arithmetic.steps if self.rng.random() < 0.5 else self.arithmetic.sums
+        fraction, exponent = math.frexp(number)
+        spacing = precision.epsilon / 2
+        return math.ldexp(round(fraction / spacing) * spacing, exponent) if exponent < 1024 else number
+
+    # One rule for each kind
+
+    def _cast(self, operation: Operation, operands: list[Any]) -> Any:
+        """To 8 bits or to integers it is a quantiser, which is exact."""
+        result = operation(*operands)
+        if not self._rounds(result) or (own := self._precision(result)).is_storage_only or own == FLOAT64:
+            return result
+        return self._stored(result, 0) if own.epsilon > self._precision(operands[0]).epsilon else result
+
+    def _scaling(self, operation: Operation, operands: list[Any]) -> Any:
+        is_exact = any(type(each) is float and abs(math.frexp(each)[0]) == 0.5 for each in operands)
+        result = self._past_float64(operation(*operands), operands)
+        return self._stored(result, 0 if is_exact else self.arithmetic.steps.epsilon)
+
+    def _addition(self, operation: Operation, operands: list[Any]) -> Any:
+        """A kernel may scale the operands first. They share a grid, so that equal ones still cancel."""
+        stretch = self._stretch()
+        moved = [self._rounded(each, self._operand_epsilon, stretch) for each in operands]
+        return self._stored(operation(*moved), self.arithmetic.steps.epsilon)
+
+    def _function(self, operation: Operation, operands: list[Any]) -> Any:
+        """Reducing the argument rounds it, though never over a pole or out of the domain."""
+        xp, exact = self.xp, operation(*operands)
+        if not self._rounds(exact):
+            return exact
+        epsilon, stretch = self._operand_epsilon, self._stretch()
+        result = operation(*(x if type(x) is float else self._rounded(x, epsilon, stretch) for x in operands))
+        if not bool(xp.all(xp.isfinite(result - exact))):
+            is_pole = xp.isinf(exact) & ~xp.isinf(result)
+            result = xp.where(xp.isfinite(result - exact), result, exact)
+            result = xp.where(is_pole, exact, self._past_float64(result, operands))
+        else:
+            result = self._past_float64(result, operands)
+        error = FUNCTION_ULPS * self.arithmetic.sums.epsilon
+        # An approximation is off alike for arguments that are close.
+        return self._stored(result * self._common_factor(error), max(error, self.arithmetic.steps.epsilon))
+
+    def _sum(self, operation: Operation, operands: list[Any], cut: Precision | None = None) -> Any:
+        """In any order. With `cut` the operands are multiplied, after they are cut to that precision."""
+        xp, epsilon = self.xp, self.arithmetic.sums.epsilon
+        if cut and cut != FLOAT64:  # hardware may truncate, which is biased
+            operands = [self._rounded(x, cut.epsilon, self._stretch()) for x in operands]
+            operands[0] = operands[0] * self._common_factor(cut.epsilon / 2)
+        result = operation(*operands)
+        if not self._rounds(result) or not _size(result):
+            return result
+        arrays = [xp.asarray(x, dtype=result.dtype) if type(x) is float else x for x in operands]
+        arrays = [xp.where(xp.isfinite(x), x, 0.0) for x in arrays] if not self._is_finite(result) else arrays
+        # Scaled, so that the squares stay in range.
+        peaks = [float(xp.max(abs(x))) or 1.0 for x in arrays]
+        peaks = peaks if cut else [max(peaks)] * len(peaks)
+        scale = math.prod(peaks) if cut else peaks[0]
+        units = [x / peak for x, peak in zip(arrays, peaks, strict=True)]
+
+        squares = abs(operation(*(x * x for x in units)))
+        # Sorted terms take the running sum far from its end.
+        halves = operation(self._half_negated(units[0]), *units[1:]) / 2
+        size = xp.sqrt(squares + halves * halves + xp.where(xp.isfinite(result), result / scale, 0.0) ** 2)
+        errors = operation(*self._term_errors(units, epsilon * float(xp.max(size)), bool(cut)))
+        result = result + (errors * size * (AMPLIFICATION * epsilon / 2) * (scale if scale < math.inf else 0))
+        if scale * _size(units[0]) > self.largest:
+            # A product, or a running sum in some order, may overflow where the total does not.
+            at_risk = operation(*map(abs, arrays)) > self.largest
+            result = xp.where(at_risk, math.nan, result)
+        if cut and scale * self._least(squares) < self.arithmetic.sums.tiny / epsilon:
+            result = result + errors * (AMPLIFICATION * self.arithmetic.sums.underflow)
+        return self._stored(result, self.arithmetic.steps.epsilon)
+
+    def _term_errors(self, units: list[Any], ulp: float, multiplies: bool) -> list[Any]:
+        """Stand-ins for the operands, whose sum behaves as that of the rounding errors does, in half ulps.
+
+        Each is a wave of its value, with the ulp of the running sum for a period. So the errors of unequal terms add
+        up to the root of their count, and those of equal or negligible terms to the count itself.
+        """
+        xp, waves = self.xp, []
+        for x in units:
+            others = math.prod(self._rms(y) for y in units if y is not x) if multiplies else 1.0
+            period = max(ulp / (others or 1.0), 1e-300) * self._stretch()
+            wave = xp.cos(x * (2 * math.pi / period) + self.rng.uniform(0, 2 * math.pi))
+            waves.append(xp.where(x == 0, 0.0, wave) * (1.0 if multiplies else 0.7))
+        return waves
+
+    def _product(self, operation: Operation, operands: list[Any]) -> Any:
+        """In any order, so the large factors may come first, or the small ones."""
+        xp, (x,) = self.xp, operands
+        result = operation(self._rounded(x, self.arithmetic.sums.epsilon, self._stretch()))
+        size = abs(x)
+        most = operation(xp.where((size > 1) & xp.isfinite(size), size, 1.0))
+        least = operation(xp.where((size < 1) & (size > 0), size, 1.0))
+        at_risk = (most > self.largest) | ((least < self.arithmetic.sums.tiny) & (most > 1))
+        return self._stored(xp.where(at_risk, math.nan, result), self.arithmetic.steps.epsilon)
+
+    def _opaque(self, operation: Operation, operands: list[Any]) -> Any:
+        """Moves the operands, and adds the operation's own error in single precision."""
+        move = self.mover(self._operand_epsilon, self.rng.random() < 0.5)
+        moved = [x if type(x) is float else move(x) for x in operands]
+        results = operation(*moved)
+        if not any(map(self._rounds, leaves(results))):
+            return operation(*operands)
+        if self.arithmetic.sums != FLOAT64:
+            results = self._with_own_error(results, operation, moved)
+        epsilon = max(FUNCTION_ULPS * self.arithmetic.sums.epsilon, self.arithmetic.steps.epsilon)
+        return map_leaves(lambda each: self._stored(each, epsilon), results)
+
+    def _with_own_error(self, results: Any, operation: Operation, operands: list[Any]) -> Any:
+        xp = self.xp
+        narrow = [
+            x if type(x) is float else xp.astype(x, xp.complex64 if self._is_complex(x) else xp.float32)
+            for x in operands
+        ]
+        try:
+            pairs = list(zip(leaves(results), leaves(operation(*narrow)), strict=True))
+        except Exception:  # It takes float64 alone.
+            return results
+        return with_leaves(
+            results,
+            (
+                wide + xp.where(own == wide, 0.0, own - wide) * AMPLIFICATION
+                if self._rounds(wide) and own.shape == wide.shape
+                else wide
+                for wide, own in pairs
+            ),
+        )
+
+    # Rounding
+
+    @property
+    def _operand_epsilon(self) -> float:
+        return (self.arithmetic.steps if self.saves_values else self.arithmetic.sums).epsilon
+
+    def _stretch(self) -> float:
+        return 0.5 + self.rng.random() / 2
+
+    def _common_factor(self, epsilon: float) -> float:
+        return 1 + AMPLIFICATION * epsilon * (self.rng.random() - 0.5)
+
+    def _rounded(self, x: Any, epsilon: float, stretch: float) -> Any:
+        """`x` on the grid of a float format that is stretched. As in a real one, equal values stay equal."""
+        if type(x) is float:
+            return float(x + _rounding_error(np, np.float64(x), epsilon, stretch))
+        xp = self.xp
+        if x.dtype == xp.float64:
+            return x + _rounding_error(xp, x, epsilon, stretch)
+        if self._is_complex(x):
+            return self._jittered(x, epsilon)
+        wide = xp.astype(x, xp.float64)
+        return xp.astype(wide + _rounding_error(xp, wide, max(epsilon, self._precision(x).epsilon), stretch), x.dtype)
+
+    def _jittered(self, x: Any, epsilon: float) -> Any:
+        shares = self.rng.random(x.shape) - 0.5
+        if self._is_complex(x):
+            shares = shares + 1j * (self.rng.random(x.shape) - 0.5)
+        factors = 1 + np.asarray(shares) * (AMPLIFICATION * max(epsilon, self._precision(x).epsilon))
+        return self.xp.astype(x * self.xp.asarray(factors, device=x.device), x.dtype)
+
+    def _stored(self, result: Any, epsilon: float) -> Any:
+        """Rounded, and then as far out of range as it would be."""
+        if not self._rounds(result) or not _size(result):
+            return result
+        xp, own, steps = self.xp, self._precision(result), self.arithmetic.steps
+        if own.epsilon > self.coarsest.epsilon:
+            self.coarsest = own
+        if epsilon or own != FLOAT64:
+            result = self._rounded(result, epsilon, self._stretch())
+        size = abs(result)
+        if not float(xp.max(size)) <= self.largest:
+            result = xp.where(size > self.largest, result * math.inf, result)
+        if float(xp.min(size)) < steps.tiny and not self._is_complex(result):
+            if steps == FLOAT16:
+                spacing = steps.underflow * AMPLIFICATION * self._stretch()
+                result = xp.where(size < steps.tiny, xp.round(result / spacing) * spacing, result)
+            elif self.rng.random() < 0.5:
+                result = xp.where(size < steps.tiny, result * 0, result)
+        return result
+
+    def _past_float64(self, result: Any, operands: list[Any]) -> Any:
+        """Where float64 itself overflowed or underflowed, the reference does not know the result."""
+        xp = self.xp
+        if not self._rounds(result) or not _size(result):
+            return result
+        size = abs(result)
+        if float(xp.min(size)) > 0 and float(xp.max(size)) < math.inf:
+            return result
+        is_ordinary: Any = True
+        for x in operands:
+            is_ordinary = is_ordinary & (x != 0) & (abs(x) < math.inf)
+        result = xp.where(is_ordinary & (size == math.inf), math.nan, result)
+        return xp.where(is_ordinary & (size == 0), FLOAT64.tiny, result) if result.dtype == xp.float64 else result
+
+    # Small questions about arrays
+
+    def _rounds(self, value: Any) -> bool:
+        return hasattr(value, "dtype") and "float" in str(value.dtype).replace("complex", "float")
+
+    def _is_complex(self, value: Any) -> bool:
+        return type(value) is not float and value.dtype in (self.xp.complex128, self.xp.complex64)
+
+    def _is_finite(self, x: Any) -> bool:
+        return bool(self.xp.all(self.xp.isfinite(x)))
+
+    def _precision(self, x: Any) -> Precision:
+        if type(x) is float or x.dtype == self.xp.float64 or not self._rounds(x):
+            return FLOAT64
+        return Precision.of(np.dtype(str(x.dtype).removeprefix("torch.")))
+
+    def _rms(self, x: Any) -> float:
+        return math.sqrt(float(self.xp.mean(x * x)))
+
+    def _least(self, squares: Any) -> float:
+        return math.sqrt(float(self.xp.min(squares)))
+
+    def _half_negated(self, x: Any) -> Any:
+        """Along one axis, taken at random, as the operation does not say which it adds over."""
+        axes = [axis for axis, size in enumerate(x.shape) if size > 1]
+        if not axes:
+            return x
+        axis = axes[self.rng.integers(len(axes))]
+        first_half = self.xp.arange(x.shape[axis], device=x.device) < x.shape[axis] // 2
+        return self.xp.where(self.xp.reshape(first_half, (-1, *[1] * (x.ndim - axis - 1))), x, -x)
+
+
+@contextlib.contextmanager
+def saving_values(noise: Noise | None) -> Iterator[None]:
+    """Around a forward whose backward follows."""
+    if noise:
+        noise.saves_values = True
+    yield
+    if noise:
+        noise.saves_values = False
+
+
+def _size(x: Any) -> int:
+    return math.prod(getattr(x, "shape", ()))
+
+
+def _rounding_error(xp: Any, x: Any, epsilon: float, stretch: float) -> Any:
+    """Veltkamp's splitting: adding a large multiple of a number drops its low bits."""
+    scaled = x * stretch
+    large = scaled * (AMPLIFICATION * epsilon / FLOAT64.epsilon)
+    error = (((large + scaled) - large) - scaled) / stretch
+    return error if math.isfinite(float(xp.sum(error))) else xp.where(xp.isfinite(error), error, 0.0)
+
+
+_RULES: dict[Kind, Callable[[Noise, Operation, list[Any]], Any]] = {
+    Kind.CAST: Noise._cast,
+    Kind.SCALING: Noise._scaling,
+    Kind.ADDITION: Noise._addition,
+    Kind.FUNCTION: Noise._function,
+    Kind.SUM: Noise._sum,
+    Kind.MATMUL: lambda noise, operation, operands: noise._sum(operation, operands, noise.arithmetic.matmul),
+    Kind.CONVOLUTION: lambda noise, operation, operands: noise._sum(operation, operands, noise.arithmetic.convolution),
+    Kind.PRODUCT: Noise._product,
+    Kind.OPAQUE: Noise._opaque,
+}

@@ -1,0 +1,178 @@
+"""Shows each ATen operation of a PyTorch reference to a `Noise`. Fused ones are decomposed first."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any
+
+import array_api_compat.torch as xp
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from oplab.checker.backends.noise import Kind, Noise
+from oplab.nesting import leaves, with_leaves
+
+aten = torch.ops.aten
+_KINDS = {
+    name: kind
+    for kind, names in {
+        Kind.EXACT: """abs neg sign sgn copysign floor ceil round trunc frac maximum minimum fmax fmin max min amax amin
+        aminmax cummax cummin clamp clamp_min clamp_max relu hardtanh threshold threshold_backward hardtanh_backward
+        where masked_fill masked_scatter masked_select fill zero clone copy cat stack flip roll repeat tril triu
+        constant_pad_nd reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d
+        replication_pad3d im2col index _unsafe_index index_select gather take embedding scatter index_put index_copy
+        index_fill put sort topk kthvalue median nanmedian mode _unique2 unique_dim unique_consecutive _unsafe_view
+        select_backward slice_backward diagonal_backward select_scatter slice_scatter diagonal_scatter diag_embed
+        as_strided_scatter max_pool2d_with_indices max_pool3d_with_indices adaptive_max_pool2d adaptive_max_pool3d
+        nan_to_num heaviside nextafter eq ne lt le gt ge isnan isinf signbit argmax argmin any all nonzero
+        searchsorted bucketize zeros ones full empty zeros_like ones_like full_like empty_like new_zeros new_ones
+        new_full new_empty new_empty_strided empty_strided scalar_tensor eye resize set complex _conj_physical
+        _local_scalar_dense lift_fresh_copy""",
+        Kind.CAST: "_to_copy convert_element_type",
+        Kind.SCALING: "mul div sqrt reciprocal",
+        Kind.ADDITION: "add sub rsub",
+        Kind.FUNCTION: "exp expm1 log log1p tanh erf erfc rsqrt pow sigmoid",
+        Kind.SUM: """sum cumsum trace scatter_add index_add _index_put_impl embedding_dense_backward col2im
+        unfold_backward max_pool2d_with_indices_backward max_pool3d_with_indices_backward""",
+        Kind.MATMUL: "mm bmm mv dot",
+        Kind.CONVOLUTION: "convolution",
+        Kind.PRODUCT: "prod cumprod",
+    }.items()
+    for name in names.split()
+}
+
+
+@contextlib.contextmanager
+def noisy(noise: Noise | None) -> Iterator[None]:
+    if noise is None:
+        yield
+        return
+    with sdpa_kernel(SDPBackend.MATH), _Steps(noise):
+        yield
+
+
+class _Steps(TorchDispatchMode):
+    def __init__(self, noise: Noise) -> None:
+        super().__init__()
+        self.noise = noise
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, name = kwargs or {}, op.overloadpacket.__name__.removesuffix("_")
+        if _leaves_pytorch(name, args):
+            self.noise.is_complete = False
+        if op.is_view or torch.Tag.nondeterministic_seeded in op.tags or torch.Tag.inplace_view in op.tags:
+            return op(*args, **kwargs)
+        if name in _WRITTEN_OUT:
+            with self:
+                if (result := _WRITTEN_OUT[name](*args, **kwargs)) is not NotImplemented:
+                    return result
+        if name == "convolution_backward":
+            return self._convolution_backward(*args)
+        kind = _kind(name, args, kwargs)
+        if kind is None and op in _decompositions():
+            with self, contextlib.suppress(NotImplementedError):
+                if (result := _decompositions()[op](*args, **kwargs)) is not NotImplemented:
+                    return result
+        if kind is None:
+            kind = Kind.FUNCTION if torch.Tag.pointwise in op.tags and len(op._schema.returns) == 1 else Kind.OPAQUE
+        if not op._schema.is_mutable:
+            return self._compute(kind, lambda *each: op(*each, **kwargs), args)
+        if kind is Kind.EXACT or not op.overloadpacket.__name__.endswith("_") or not torch.is_tensor(args[0]):
+            self.noise.is_complete &= kind is Kind.EXACT
+            return op(*args, **kwargs)
+        return args[0].copy_(self._compute(kind, lambda first, *rest: op(first.clone(), *rest, **kwargs), args))
+
+    def _convolution_backward(self, grad: Any, x: Any, weight: Any, *geometry: Any) -> tuple[Any, ...]:
+        """Each gradient is a sum of its own."""
+
+        def part(at: int, *operands: Any) -> Any:
+            return aten.convolution_backward(*operands, *geometry[:-1], [at == each for each in range(3)])[at]
+
+        parts = (
+            (Kind.CONVOLUTION, lambda g, w: part(0, g, x, w), (grad, weight)),
+            (Kind.CONVOLUTION, lambda g, v: part(1, g, v, weight), (grad, x)),
+            (Kind.SUM, lambda g: g.sum([0, *range(2, g.ndim)]), (grad,)),
+        )
+        return tuple(self._compute(*each) if wanted else None for each, wanted in zip(parts, geometry[-1], strict=True))
+
+    def _compute(self, kind: Kind, call: Callable[..., Any], arguments: Any) -> Any:
+        flat = leaves(list(arguments))
+        has_floats = any(map(_rounds, flat))
+        takes_whole = has_floats and kind in (Kind.ADDITION, Kind.SCALING)
+        places = [at for at, x in enumerate(flat) if _rounds(x) or (takes_whole and type(x) is int and at < 2)]
+
+        def operation(*operands: Any) -> Any:
+            replaced = dict(zip(places, operands, strict=True))
+            return call(*with_leaves(list(arguments), (replaced.get(at, x) for at, x in enumerate(flat))))
+
+        if not has_floats and kind not in (Kind.SCALING, Kind.FUNCTION):
+            return call(*arguments)
+        operands = [flat[at] if torch.is_tensor(flat[at]) else float(flat[at]) for at in places]
+        return self.noise.apply(xp, kind, operation, operands)
+
+
+def _rounds(value: Any) -> bool:
+    if isinstance(value, torch.Tensor):
+        return value.is_floating_point() or value.is_complex()
+    return isinstance(value, float)
+
+
+def _leaves_pytorch(name: str, args: Any) -> bool:
+    """A value goes to Python, or comes from NumPy, whose memory PyTorch cannot resize."""
+    if name == "_local_scalar_dense":
+        return _rounds(args[0])
+    return name == "lift_fresh" and _rounds(args[0]) and not args[0].untyped_storage().resizable()
+
+
+def _kind(name: str, args: Any, kwargs: dict[str, Any]) -> Kind | None:
+    if name in ("index_put", "_index_put_impl"):
+        return Kind.SUM if len(args) > 3 and args[3] else Kind.EXACT
+    if kwargs.get("rounding_mode") or kwargs.get("decimals"):
+        return Kind.FUNCTION
+    return Kind.OPAQUE if name == "scatter" and "reduce" in kwargs else _KINDS.get(name)
+
+
+@cache
+def _decompositions() -> Any:
+    from torch._decomp import decomposition_table
+
+    # Elementwise arithmetic is left whole: its decompositions only promote types, slowly.
+    return {
+        op: function
+        for op, function in decomposition_table.items()
+        if not (getattr(function, "__module__", "") == "torch._refs" and torch.Tag.pointwise in op.tags)
+        and not op._schema.is_mutable
+        and not op.name().startswith(("prims::", "aten::fft", "aten::_fft"))
+    }
+
+
+# What PyTorch has no decomposition of, or one into primitives that hide the sums.
+
+
+def _mean(x: Any, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Any:
+    total = x.sum(dim, keepdim=keepdim, dtype=dtype)
+    return total / (x.numel() // total.numel()) if total.numel() else total
+
+
+def _variance_and_mean(x: Any, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Any:
+    mean = _mean(x, dim, True)
+    squares = (x - mean).abs().square().sum(dim, keepdim=keepdim)
+    count = x.numel() // max(mean.numel(), 1) - (1 if correction is None else correction)
+    return squares / max(count, 0), mean.reshape(squares.shape)
+
+
+def _convolution(x: Any, weight: Any, bias: Any, *geometry: Any) -> Any:
+    if bias is None:
+        return NotImplemented
+    return aten.convolution(x, weight, None, *geometry) + bias.reshape(-1, *[1] * (x.ndim - 2))
+
+
+_WRITTEN_OUT: dict[str, Callable[..., Any]] = {
+    "mean": _mean,
+    "var_mean": _variance_and_mean,
+    "var": lambda *args, **kwargs: _variance_and_mean(*args, **kwargs)[0],
+    "convolution": _convolution,
+}

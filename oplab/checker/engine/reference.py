@@ -1,0 +1,126 @@
+"""The user's reference as the judges' oracle: for the outputs, and for their derivative."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from oplab.checker.backends.adapter import Adapter
+from oplab.checker.backends.noise import Noise
+from oplab.checker.backends.numpy.backend import NUMPY
+from oplab.checker.execute.watch import Stage, Watch
+from oplab.checker.judge.oracle import Arrays, Function, Oracle, Widening
+from oplab.checker.model.constants import INFINITESIMAL
+from oplab.checker.model.example import Example, with_arrays
+from oplab.checker.model.precision import FLOAT64, Precision
+from oplab.nesting import leaves
+from oplab.operators.kernel import Hook
+from oplab.types import is_inexact, widest
+
+
+def unchanged(dtype: np.dtype) -> np.dtype:
+    return dtype
+
+
+def handed_over(example: Example, arrays: Arrays, widening: Widening = unchanged) -> tuple[Any, ...]:
+    """The example's arguments with these arrays, which the callee may overwrite."""
+    placed = [
+        role.plain(np.array(array, widening(own.dtype), order="C", copy=True if array is own else None))
+        for array, own, role in zip(arrays, example.arrays, example.roles, strict=True)
+    ]
+    return with_arrays(example.inputs, placed)
+
+
+class Reference:
+    """It gets float64 copies, unless it turns out to refuse them."""
+
+    def __init__(self, hook: Hook, watch: Watch, stage: Stage, is_fused: bool) -> None:
+        self.hook, self.watch, self.stage, self.is_fused = hook, watch, stage, is_fused
+        self.backend = hook.function.backend if isinstance(hook.function, Adapter) else NUMPY
+        self.takes_float64: bool | None = None
+        self.narrowest: str | None = None
+        """The precision that it computed in, if that was ever less than float64."""
+
+    @property
+    def widening(self) -> Widening:
+        return unchanged if self.takes_float64 is False else widest
+
+    def outputs(self, *inputs: Any, **attrs: Any) -> list[Any]:
+        """On its backend's own arrays."""
+        function = self.hook.function
+        own = {name: attrs[name] for name in self.hook.attributes}
+        return function.outputs(*inputs, **own) if isinstance(function, Adapter) else leaves(function(*inputs, **own))
+
+    def _call(self, example: Example, arrays: Arrays, noise: Noise | None, widening: Widening) -> list[np.ndarray]:
+        inputs = handed_over(example, arrays, widening)
+        outputs = self.watch.call(
+            self.stage, example.size, self.backend.call, self.outputs, inputs, example.attrs, noise
+        )
+        return list(map(np.asarray, outputs))
+
+    def at(self, example: Example) -> Oracle:
+        """Raises whatever the reference raises, for an example outside its domain."""
+        usual = self.widening
+        try:
+            value = self._call(example, example.arrays, None, usual)
+        except Exception:
+            if self.takes_float64 is not None:
+                raise
+            value = self._call(example, example.arrays, None, usual := unchanged)
+        if any(array.dtype != widest(array.dtype) for array in example.arrays):
+            self.takes_float64 = usual is widest
+        # A result of 8 bits is a quantiser's, and says nothing of the steps before it.
+        computed = [each for each in (*value, *(() if usual is widest else example.arrays)) if each.itemsize > 1]
+        if (precision := Precision.coarsest(computed)) != FLOAT64 and example.float_positions:
+            self.narrowest = precision.name
+
+        def function(arrays: Arrays, noise: Noise | None = None, widening: Widening | None = None) -> list[np.ndarray]:
+            return self._call(example, arrays, noise, widening or usual)
+
+        return Oracle(example, function, value, precision, is_fused=self.is_fused)
+
+    def derivative(self, forward: Oracle, positions: Sequence[int]) -> Oracle | None:
+        """The gradients of the arrays at `positions`; `None` if it has none for one of them."""
+        example = forward.example
+        places = [at for at, leaf in enumerate(leaves(example.inputs)) if isinstance(leaf, np.ndarray)]
+        wanted = [places[position] for position in positions]
+        pairs = [(g, y) for g, y in zip(example.upstream or (), forward.value, strict=True) if g is not None]
+
+        def function(arrays: Arrays, noise: Noise | None = None, widening: Widening | None = None) -> list[np.ndarray]:
+            inputs = handed_over(example, arrays, widening or self.widening)
+            upstream = [np.array(g, widening(g.dtype) if widening else y.dtype, order="C") for g, y in pairs]
+            arguments = partial(self.outputs, **example.attrs), inputs, wanted, upstream, noise
+            found = self.watch.call(self.stage, example.size, self.backend.differentiate, *arguments)
+            if any(each is None for each in found):
+                raise LookupError
+            return [np.asarray(each) for each in found]
+
+        try:
+            if self.backend.has_own_derivative:
+                return Oracle(example, function, function(example.arrays), forward.precision, is_fused=self.is_fused)
+            return self._off_kinks(forward, function)
+        except Exception:
+            return None
+
+    def _off_kinks(self, forward: Oracle, function: Function) -> Oracle:
+        """On a kink the chain rule may give no slope of either side, so the derivative is taken just beside it."""
+        example = forward.example
+        value = function([_just_above(array) if is_inexact(array.dtype) else array for array in example.arrays])
+        on_kinks: Callable[[], list[np.ndarray]] = cache(lambda: function(example.arrays))
+
+        def shifted(arrays: Arrays, noise: Noise | None = None, widening: Widening | None = None) -> list[np.ndarray]:
+            found = function(arrays, noise, widening)
+            if noise is None or arrays is not example.arrays:
+                return found
+            triples = zip(found, on_kinks(), value, strict=True)
+            return [np.where(np.isfinite(centre), noisy - centre + beside, beside) for noisy, centre, beside in triples]
+
+        return Oracle(example, shifted, value, forward.precision, is_fused=self.is_fused)
+
+
+def _just_above(array: np.ndarray) -> np.ndarray:
+    wide = array.astype(widest(array.dtype))
+    return np.where(np.isfinite(wide), wide + np.where(wide == 0, INFINITESIMAL, abs(wide) * FLOAT64.epsilon), wide)

@@ -1,0 +1,95 @@
+"""Runs of a reference, each rounded as some sound kernel might round."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from oplab.checker.backends.noise import Noise
+from oplab.checker.judge.comparison import widened
+from oplab.checker.judge.oracle import Arrays, Oracle
+from oplab.checker.model.constants import AMPLIFICATION, TERM_STEP
+from oplab.checker.model.precision import FLOAT32, Arithmetic
+from oplab.types import is_inexact
+
+
+class Ensemble:
+    """Noise follows each step that can be seen. If some cannot, the whole also counts as one opaque operation."""
+
+    def __init__(self, oracle: Oracle, arithmetic: Arithmetic, rng: np.random.Generator) -> None:
+        self.oracle, self.example, self.arithmetic, self.rng = oracle, oracle.example, arithmetic, rng
+        self.shows_steps = self.is_complete = oracle.is_reference
+        self.runs = 0
+
+    def run(self) -> Arrays | None:
+        """`None` if the noise took the reference out of its domain."""
+        self.runs += 1
+        if not self.is_complete and not (self.shows_steps and self.runs % 2):
+            return self._as_one_operation()
+        noise = Noise(self.arithmetic, self.rng)
+        outputs = self.oracle(self.example.arrays, noise)
+        if outputs is None and self.runs == 1:
+            self.shows_steps = self.is_complete = False
+            return self._as_one_operation()
+        self.is_complete &= noise.is_complete
+        if noise.coarsest.epsilon > self.oracle.precision.epsilon:
+            self.oracle.precision = noise.coarsest
+        return outputs
+
+    def _as_one_operation(self) -> Arrays | None:
+        """Moves the inputs by an ulp. Some runs are in single precision, to show its own error there."""
+        is_narrow = (
+            self.oracle.is_reference and self.arithmetic.sums.epsilon >= FLOAT32.epsilon > self.oracle.precision.epsilon
+        )
+        is_narrow &= self.rng.random() < 1 / 3
+        keeps_ties = self.rng.random() < 0.5
+        noise, epsilon = Noise(self.arithmetic, self.rng), self.arithmetic.epsilon / (AMPLIFICATION if is_narrow else 1)
+        moved = self.with_floats(noise.mover(epsilon, keeps_ties))
+        outputs = self.oracle(moved, widening=_single if is_narrow else None)
+        if outputs is None:
+            return None
+        pairs = zip(outputs, self.oracle.value, strict=True)
+        if is_narrow:
+            outputs = [_amplified(output, value) if is_inexact(value.dtype) else output for output, value in pairs]
+            pairs = zip(outputs, self.oracle.value, strict=True)
+        # Which of equal inputs is picked is the reference's rule, not its rounding.
+        return [output if keeps_ties or is_inexact(value.dtype) else value for output, value in pairs]
+
+    def with_floats(self, change: Callable[[np.ndarray], np.ndarray], only: int | None = None) -> Arrays:
+        """The example's arrays with the floats changed, as far as their ranges allow."""
+        arrays = list(self.example.arrays)
+        for position in self.example.float_positions if only is None else [only]:
+            changed = np.asarray(change(widened(arrays[position])))
+            if changed.dtype.kind != "c":
+                np.clip(changed, *self.example.roles[position].reach, out=changed, where=np.isfinite(changed))
+            arrays[position] = changed
+        return arrays
+
+    def terms(self) -> list[np.ndarray]:
+        """About how many inputs feed each element: as many as it takes for it to change whichever few are moved."""
+        counts = [np.ones(value.shape) for value in self.oracle.value]
+        changing = [np.ones(value.shape, bool) for value in self.oracle.value]
+        share = 1.0
+        while any(each.any() for each in changing) and share * self.example.size > 1:
+            share /= 4
+
+            def move(x: np.ndarray, share: float = share) -> np.ndarray:
+                draws = self.rng.random(x.shape, np.float32) / np.float32(share)
+                return np.where(draws < 1, x + (abs(x) + (x == 0)) * (draws - 0.5) * TERM_STEP, x)
+
+            if (outputs := self.oracle(self.with_floats(move))) is None:
+                break
+            for count, is_changing, output, value in zip(counts, changing, outputs, self.oracle.value, strict=True):
+                is_changing &= output != value
+                count[is_changing] = 4 / share
+        return [np.minimum(count, self.example.size) for count in counts]
+
+
+def _single(dtype: np.dtype) -> np.dtype:
+    return np.dtype(np.complex64 if dtype.kind == "c" else np.float32) if is_inexact(dtype) else dtype
+
+
+def _amplified(output: np.ndarray, value: np.ndarray) -> np.ndarray:
+    output, value = widened(output), widened(value)
+    return np.where(np.isfinite(output - value), value + (output - value) * AMPLIFICATION, output)
