@@ -137,7 +137,9 @@ def _(grad: Tensor, out: Tensor, inputs: tuple[Tensor], reps: Any) -> Gradients:
     tiling = _tiling(inputs[0].shape, reps)
     if any(count == 0 for count, _ in tiling):
         return (ops.zeros_like(inputs[0]),)
-    for axis, (count, _) in enumerate(tiling):
-        if count > 1:
-            grad = ops.sum(ops.unflatten(grad, axis, (count, -1)), axis)
-    return (ops.reshape_like(grad, inputs[0]),)
+    tiled = [axis for axis, (count, _) in enumerate(tiling) if count > 1]
+    for axis in reversed(tiled):
+        grad = ops.unflatten(grad, axis, (tiling[axis][0], -1))
+    # One sum, so that no part of it is rounded to 16 bits.
+    total = ops.sum(grad, tuple(axis + before for before, axis in enumerate(tiled))) if tiled else grad
+    return (ops.reshape_like(total, inputs[0]),)

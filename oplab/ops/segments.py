@@ -39,7 +39,7 @@ _ROWS = floats("n ...", dtype=FLOATS, rank=range(1, 4))
 
 
 def _reduce_each(x: Array, segments: list[Array], reduce: str) -> Array:
-    out = np.zeros((len(segments), *x.shape[1:]), x.dtype)
+    out = np.zeros_like(x, shape=(len(segments), *x.shape[1:]), order="C")
     for position, rows in enumerate(segments):
         if len(rows):
             out[position] = _REDUCERS[reduce](rows, axis=0)

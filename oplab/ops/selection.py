@@ -139,7 +139,7 @@ take_along_axis.gradient(lambda grad, out, inputs, axis: (add_along_axis(grad, i
 )
 def add_along_axis(values: Array, indices: Array, like: Array, axis: int | None = -1) -> Array:
     """Zeros in the shape of `like`, with each value added at its index: the transpose of `take_along_axis`."""
-    out = np.zeros(like.size, values.dtype)
+    out = np.zeros_like(values, shape=like.size)
     np.add.at(out, take_along_axis.definition(np.arange(like.size).reshape(like.shape), indices, axis), values)
     return out.reshape(like.shape)
 

@@ -82,7 +82,7 @@ def pack_segments(x: Array, lengths: Array, max_length: int | None = None, fill_
            [2, 3]], dtype=int32)
     """
     steps = _longest(lengths, max_length)
-    out = np.full((len(lengths), steps, *x.shape[1:]), _filler(x, fill_value), x.dtype)
+    out = np.full_like(x, _filler(x, fill_value), shape=(len(lengths), steps, *x.shape[1:]), order="C")
     out[np.arange(steps) < lengths[:, None]] = x
     return out
 

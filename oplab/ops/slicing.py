@@ -78,7 +78,7 @@ def unslice(
     x: Array, like: Array, start: int | None = None, stop: int | None = None, step: int = 1, axis: int = 0
 ) -> Array:
     """Zeros in the shape of `like`, with `x` as one slice of them: the transpose of `slice`."""
-    out = np.zeros(like.shape, x.dtype)
+    out = np.zeros_like(x, shape=like.shape, order="C")
     out[_index(x.ndim, start, stop, step, axis)] = x
     return out
 
@@ -106,7 +106,7 @@ def flip(x: Array, axis: int | tuple[int, ...] | None = None) -> Array:
     >>> ops.flip(np.arange(3))
     array([2, 1, 0])
     """
-    return np.array(np.flip(x, axis))
+    return np.copy(np.flip(x, axis))
 
 
 flip.also(data("..."))

@@ -78,7 +78,7 @@ def rotary_embedding(x: Array, cos: Array, sin: Array, interleaved: bool = False
     >>> ops.rotary_embedding(np.float32([1, 2, 3, 4]), np.float32([1, 0]), np.float32([0, 1]))
     array([ 1., -4.,  3.,  2.], dtype=float32)
     """
-    half, out = x.shape[-1] // 2, np.empty(x.shape, x.dtype)
+    half, out = x.shape[-1] // 2, np.empty_like(x, order="C")
     a, b = (np.s_[..., ::2], np.s_[..., 1::2]) if interleaved else (np.s_[..., :half], np.s_[..., half:])
     out[a], out[b] = x[a] * cos - x[b] * sin, x[b] * cos + x[a] * sin
     return out

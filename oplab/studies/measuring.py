@@ -113,9 +113,9 @@ class Measuring:
         slope = differences.estimate(direction)
         if slope is None or not math.isfinite(finding.slope + finding.claimed):
             return "noisy"
-        if finding.undecided == NOT_SMOOTH or slope.kink > max(0.9 * slope.uncertainty, finding.allowance):
-            if finding.undecided == NOT_SMOOTH or self._gap_grows(direction, 1 / 4):
-                return "noisy" if self._gap_grows(direction, 4) else "subgradient"
+        has_gap = slope.kink > max(0.9 * slope.uncertainty, finding.allowance)
+        if finding.undecided == NOT_SMOOTH or (has_gap and self._gap_grows(direction, 1 / 4)):
+            return "noisy" if self._gap_grows(direction, 4) else "subgradient"
         # A tolerance is always large beside a slope of exactly zero, which is no sign of noise.
         scale = magnitude(differences.weights) * float(direction.amounts[0])
         is_flat = finding.claimed == finding.slope == 0 and finding.uncertainty <= scale / 100

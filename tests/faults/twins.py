@@ -54,7 +54,11 @@ op = sound(
 )
 CASES += [
     op,
-    op.variant("by-output", backward=lambda g, y, i: (g * (y + sigmoid(i[0]) * (1 - y)),)),
+    op.variant(
+        "by-output",
+        inputs=[floats("n", low=-1e4, high=1e4)],
+        backward=lambda g, y, i: (g * (y + sigmoid(i[0]) * (1 - y)),),
+    ),
     op.broken("inf-over-inf", 1, "magnitude", forward=lambda x: x * np.exp(x) / (1 + np.exp(x))),
     op.broken("product-rule-forgotten", 1, backward=lambda g, y, i: (g * sigmoid(i[0]),)),
 ]

@@ -24,6 +24,7 @@ Operation = Callable[..., Any]
 class Kind(Enum):
     EXACT = auto()
     """Moves, comparisons, selections and rounding to whole numbers."""
+    NEGATION = auto()
     CAST = auto()
     SCALING = auto()
     """Multiplication, division and roots, which are correctly rounded and never cancel."""
@@ -53,6 +54,13 @@ class Noise:
         """False once a part of the reference has run unseen."""
         self.coarsest = FLOAT64
         """The precision that the reference itself computed in."""
+        self.steps = 0
+        self.exact_steps = 0
+        """How many of the first steps have no noise. Real ones may be exact too, and leave what follows sensitive."""
+        self.negated: list[Any] | None = None
+        """For a derivative: the results of its negations."""
+        self.negated_before: list[Any] = []
+        """Those of another run."""
         self._rounds_constants = rng.random() < 0.5
 
     def apply(self, xp: Any, kind: Kind, operation: Operation, operands: Sequence[Any]) -> Any:
@@ -60,7 +68,10 @@ class Noise:
         operands = [self._constant(each) if type(each) is float else each for each in operands]
         if kind is Kind.EXACT or not all(map(_size, operands)):
             return operation(*operands)
-        if kind is not Kind.CAST and any(map(self._is_complex, operands)):
+        self.steps += 1
+        if self.steps <= self.exact_steps and kind is not Kind.NEGATION:
+            return operation(*operands)
+        if kind not in (Kind.CAST, Kind.NEGATION) and any(map(self._is_complex, operands)):
             kind = Kind.OPAQUE  # an error in either part is in proportion to both
         return _RULES[kind](self, operation, operands)
 
@@ -79,6 +90,17 @@ class Noise:
         return math.ldexp(round(fraction / spacing) * spacing, exponent) if exponent < 1024 else number
 
     # One rule for each kind
+
+    def _negation(self, operation: Operation, operands: list[Any]) -> Any:
+        """Through `x - max(x)` a derivative takes its own noise out again, as no backward written by hand does. So
+        what it negates may come from another run."""
+        result = operation(*operands)
+        if self.negated is None:
+            return result
+        other = self.negated_before[len(self.negated) :][:1]
+        self.negated.append(self.xp.asarray(result, copy=True))
+        is_alike = other and other[0].shape == result.shape and other[0].dtype == result.dtype
+        return other[0] if is_alike and self.rng.random() < 0.5 else result
 
     def _cast(self, operation: Operation, operands: list[Any]) -> Any:
         """To 8 bits or to integers it is a quantiser, which is exact."""
@@ -134,7 +156,8 @@ class Noise:
 
         squares = abs(operation(*(x * x for x in units)))
         # Sorted terms take the running sum far from its end.
-        halves = operation(self._half_negated(units[0]), *units[1:]) / 2
+        flipped = 1 if cut else len(units)
+        halves = operation(*map(self._half_negated, units[:flipped]), *units[flipped:]) / 2
         size = xp.sqrt(squares + halves * halves + xp.where(xp.isfinite(result), result / scale, 0.0) ** 2)
         errors = operation(*self._term_errors(units, epsilon * float(xp.max(size)), bool(cut)))
         result = result + (errors * size * (AMPLIFICATION * epsilon / 2) * (scale if scale < math.inf else 0))
@@ -215,7 +238,7 @@ class Noise:
         return 1 + AMPLIFICATION * epsilon * (self.rng.random() - 0.5)
 
     def _rounded(self, x: Any, epsilon: float, stretch: float) -> Any:
-        """`x` on the grid of a float format that is stretched. As in a real one, equal values stay equal."""
+        """`x` with the error of a float format whose grid is stretched. As in a real one, equal values stay equal."""
         if type(x) is float:
             return float(x + _rounding_error(np, np.float64(x), epsilon, stretch))
         xp = self.xp
@@ -246,12 +269,17 @@ class Noise:
         if not float(xp.max(size)) <= self.largest:
             result = xp.where(size > self.largest, result * math.inf, result)
         if float(xp.min(size)) < steps.tiny and not self._is_complex(result):
-            if steps == FLOAT16:
-                spacing = steps.underflow * AMPLIFICATION * self._stretch()
-                result = xp.where(size < steps.tiny, xp.round(result / spacing) * spacing, result)
-            elif self.rng.random() < 0.5:
-                result = xp.where(size < steps.tiny, result * 0, result)
+            result = xp.where(size < steps.tiny, self._underflowed(result), result)
         return result
+
+    def _underflowed(self, x: Any) -> Any:
+        """What vanishes may also change its sign, as a zero falls on either side of a kink."""
+        steps, gone = self.arithmetic.steps, self.rng.choice([1.0, 0.0, -1.0]).item()
+        if steps != FLOAT16:
+            return x * gone
+        spacing = steps.underflow * 2 * self._stretch()
+        rounded = self.xp.round(x / spacing) * spacing
+        return self.xp.where(rounded == 0, x * min(gone, 0), x + (rounded - x) * (AMPLIFICATION / 2))
 
     def _past_float64(self, result: Any, operands: list[Any]) -> Any:
         """Where float64 itself overflowed or underflowed, the reference does not know the result."""
@@ -314,14 +342,16 @@ def _size(x: Any) -> int:
 
 
 def _rounding_error(xp: Any, x: Any, epsilon: float, stretch: float) -> Any:
-    """Veltkamp's splitting: adding a large multiple of a number drops its low bits."""
+    """Amplified. By Veltkamp's splitting: adding a large multiple of a number drops its low bits."""
+    epsilon = max(epsilon, 2 * FLOAT64.epsilon)  # A float64 reference rounds as much as its kernel does.
     scaled = x * stretch
-    large = scaled * (AMPLIFICATION * epsilon / FLOAT64.epsilon)
-    error = (((large + scaled) - large) - scaled) / stretch
+    large = scaled * (epsilon / FLOAT64.epsilon)
+    error = (((large + scaled) - large) - scaled) * (AMPLIFICATION / stretch)
     return error if math.isfinite(float(xp.sum(error))) else xp.where(xp.isfinite(error), error, 0.0)
 
 
 _RULES: dict[Kind, Callable[[Noise, Operation, list[Any]], Any]] = {
+    Kind.NEGATION: Noise._negation,
     Kind.CAST: Noise._cast,
     Kind.SCALING: Noise._scaling,
     Kind.ADDITION: Noise._addition,

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from oplab.checker.backends.noise import Noise, saving_values
 from oplab.checker.backends.numpy.backend import NUMPY
-from oplab.checker.engine.reference import handed_over, unchanged
+from oplab.checker.engine.reference import derivative_of, handed_over, unchanged
 from oplab.checker.engine.trial import Trial, identical
 from oplab.checker.execute.gradients import dense_gradients
 from oplab.checker.execute.watch import Stage
@@ -18,11 +17,13 @@ from oplab.checker.generate.recipe import fill_upstream
 from oplab.checker.judge.by_derivative import ByDerivative
 from oplab.checker.judge.by_differences import ByDifferences
 from oplab.checker.judge.claim import Claim, GradientJudge, Gradients, require_gradient_types
+from oplab.checker.judge.comparison import widened
 from oplab.checker.judge.differences import Differences, FlatInputs
 from oplab.checker.judge.evidence import Evidence
 from oplab.checker.judge.oracle import Arrays, Oracle, Widening, opaque
 from oplab.checker.model.constants import LARGE
 from oplab.checker.model.failure import Fault
+from oplab.checker.model.layouts import arrange_like
 from oplab.checker.model.precision import Precision
 from oplab.errors import DefinitionError
 from oplab.nesting import leaves, with_leaves
@@ -42,7 +43,7 @@ class GradientTrial(Trial):
         gradients = self.call_backward()
         again = self.call_backward(first=False) if self.example.size < LARGE else gradients
         if all(gradient is None for gradient in gradients):
-            if self.example.size and any(output.size for output in outputs):
+            if self.example.size and any(output.size for output in outputs) and not self.case.is_built_in:
                 evidence.skipped[NO_GRADIENT] += 1
         elif not all(
             np.isfinite(each).all()
@@ -95,6 +96,15 @@ class GradientTrial(Trial):
 
         return opaque(example, forward, leaves(self.result))
 
+    def _at_scaled_upstream(self, factor: float) -> Gradients:
+        example = self.example
+        upstream = [
+            g if g is None else arrange_like(np.asarray(widened(g) * factor), g) for g in example.upstream or ()
+        ]
+        return self.runner.backward(
+            with_leaves(self.result, upstream), self.result, example.inputs, example.attrs, False
+        )
+
     def judge_for(self, gradients: Gradients) -> GradientJudge:
         example, arithmetic = self.example, self.arithmetic(leaves(self.result))
         oracle = replace(self.oracle, example=example) if self.oracle else self.kernel_as_oracle()
@@ -102,33 +112,41 @@ class GradientTrial(Trial):
         claim = Claim(
             differences, gradients, arithmetic, self.case.tolerance, self.scope.is_hurried, self.case.is_chained
         )
+        claim.at_scaled_upstream = self._at_scaled_upstream
         positions = [position for position in example.float_positions if gradients[position] is not None]
         if (derivative := self.derivative(oracle, positions)) is None:
             return ByDifferences(claim)
         # A reference's backward may give NaN where its forward is fine, as through a branch that is not taken.
-        pairs = zip(derivative.value, filter(lambda each: each is not None, gradients), strict=False)
+        claimed = [each for each in gradients if each is not None]
+        pairs = zip(derivative.value, claimed, strict=False)
         if not self.case.reference_backward and any(np.any(np.isnan(want) & ~np.isnan(got)) for want, got in pairs):
             return ByDifferences(claim)
-        return ByDerivative(claim, derivative, positions)
+        is_intended = bool(
+            self.case.reference_backward or (self.code.reference and self.code.reference.backend.has_own_derivative)
+        )
+        return ByDerivative(claim, derivative, positions, is_intended)
 
     def derivative(self, oracle: Oracle, positions: Sequence[int]) -> Oracle | None:
+        reference = self.code.reference
         if self.case.reference_backward is None:
-            return self.code.reference and self.code.reference.derivative(oracle, positions)
-        example, hook = self.example, self.case.reference_backward
-        usual = self.code.reference.widening if self.code.reference else unchanged
+            return reference.derivative(oracle, positions) if reference else None
+        example, backward = self.example, self.case.reference_backward.bound(self.example.attrs)
+        usual = reference.widening if reference else unchanged
 
-        def function(arrays: Arrays, noise: Noise | None = None, widening: Widening | None = None) -> list[np.ndarray]:
+        def gradients(
+            arrays: Arrays, upstream: Arrays, noise: Noise | None, widening: Widening | None
+        ) -> list[np.ndarray]:
             with saving_values(noise):
                 outputs = oracle.function([array.copy() for array in arrays], noise, widening)
-            widening = widening or usual
-            upstream = [each if each is None else each.astype(widening(each.dtype)) for each in example.upstream or ()]
-            nested = (with_leaves(self.result, each) for each in (upstream, outputs))
-            arguments = (*nested, handed_over(example, arrays, widening))
-            call = partial(NUMPY.call, hook.bound(example.attrs), arguments, {}, noise)
-            found = dense_gradients(
-                self.case.name, self.runner.watch.call(Stage.REFERENCE, example.size, call), example.inputs
+            widening, given = widening or usual, iter(upstream)
+            cast = [g if g is None else next(given).astype(widening(g.dtype)) for g in example.upstream or ()]
+            arguments = (
+                *(with_leaves(self.result, each) for each in (cast, outputs)),
+                handed_over(example, arrays, widening),
             )
+            returned = self.runner.watch.call(Stage.REFERENCE, example.size, NUMPY.call, backward, arguments, {}, noise)
+            found = dense_gradients(self.case.name, returned, example.inputs)
             return [np.zeros(arrays[at].shape) if (each := found[at]) is None else each for at in positions]
 
-        value = function(example.arrays)
-        return Oracle(example, function, value, Precision.coarsest(value), is_fused=self.case.is_fused)
+        derivative = derivative_of(oracle, gradients)
+        return replace(derivative, precision=Precision.coarsest(derivative.value), is_reference=True)

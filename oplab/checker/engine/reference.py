@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ from oplab.checker.backends.adapter import Adapter
 from oplab.checker.backends.noise import Noise
 from oplab.checker.backends.numpy.backend import NUMPY
 from oplab.checker.execute.watch import Stage, Watch
-from oplab.checker.judge.oracle import Arrays, Function, Oracle, Widening
-from oplab.checker.model.constants import INFINITESIMAL
+from oplab.checker.judge.comparison import widened
+from oplab.checker.judge.oracle import Arrays, Oracle, Widening
+from oplab.checker.model.constants import INFINITESIMAL, ROUND_NUMBERS
 from oplab.checker.model.example import Example, with_arrays
 from oplab.checker.model.precision import FLOAT64, Precision
 from oplab.nesting import leaves
@@ -89,38 +91,75 @@ class Reference:
         wanted = [places[position] for position in positions]
         pairs = [(g, y) for g, y in zip(example.upstream or (), forward.value, strict=True) if g is not None]
 
-        def function(arrays: Arrays, noise: Noise | None = None, widening: Widening | None = None) -> list[np.ndarray]:
+        def gradients(
+            arrays: Arrays, upstream: Arrays, noise: Noise | None, widening: Widening | None
+        ) -> list[np.ndarray]:
             inputs = handed_over(example, arrays, widening or self.widening)
-            upstream = [np.array(g, widening(g.dtype) if widening else y.dtype, order="C") for g, y in pairs]
-            arguments = partial(self.outputs, **example.attrs), inputs, wanted, upstream, noise
+            cast = [
+                np.array(g, widening(own.dtype) if widening else y.dtype, order="C")
+                for g, (own, y) in zip(upstream, pairs, strict=True)
+            ]
+            arguments = partial(self.outputs, **example.attrs), inputs, wanted, cast, noise
             found = self.watch.call(self.stage, example.size, self.backend.differentiate, *arguments)
             if any(each is None for each in found):
                 raise LookupError
             return [np.asarray(each) for each in found]
 
         try:
-            if self.backend.has_own_derivative:
-                return Oracle(example, function, function(example.arrays), forward.precision, is_fused=self.is_fused)
-            return self._off_kinks(forward, function)
+            oracle = derivative_of(forward, gradients)
+            return oracle if self.backend.has_own_derivative else _off_kinks(oracle)
         except Exception:
             return None
 
-    def _off_kinks(self, forward: Oracle, function: Function) -> Oracle:
-        """On a kink the chain rule may give no slope of either side, so the derivative is taken just beside it."""
-        example = forward.example
-        value = function([_just_above(array) if is_inexact(array.dtype) else array for array in example.arrays])
-        on_kinks: Callable[[], list[np.ndarray]] = cache(lambda: function(example.arrays))
 
-        def shifted(arrays: Arrays, noise: Noise | None = None, widening: Widening | None = None) -> list[np.ndarray]:
-            found = function(arrays, noise, widening)
-            if noise is None or arrays is not example.arrays:
-                return found
-            triples = zip(found, on_kinks(), value, strict=True)
-            return [np.where(np.isfinite(centre), noisy - centre + beside, beside) for noisy, centre, beside in triples]
+def derivative_of(
+    forward: Oracle, gradients: Callable[[Arrays, Arrays, Noise | None, Widening | None], list[np.ndarray]]
+) -> Oracle:
+    """`gradients` takes the arrays, and an upstream gradient for each float output."""
+    example = forward.example
+    upstream = [each for each in example.upstream or () if each is not None]
 
-        return Oracle(example, shifted, value, forward.precision, is_fused=self.is_fused)
+    def function(arrays: Arrays, noise: Noise | None = None, widening: Widening | None = None) -> list[np.ndarray]:
+        return gradients(arrays, upstream, noise, widening)
+
+    def jittered(arrays: Arrays, share: float, seed: int) -> list[np.ndarray]:
+        rng = np.random.default_rng(seed)
+
+        def moved(each: Arrays) -> Arrays:
+            return [widened(x) * (1 + share * rng.standard_normal(x.shape)) if is_inexact(x.dtype) else x for x in each]
+
+        return gradients(moved(arrays), moved(upstream), None, None)
+
+    return replace(forward, function=function, value=function(example.arrays), jittered=jittered)
+
+
+def _off_kinks(derivative: Oracle) -> Oracle:
+    """On a kink the chain rule may give no slope of either side. There it is taken just beside the kink instead."""
+    example = derivative.example
+    arrays = [_just_above(array) if is_inexact(array.dtype) else array for array in example.arrays]
+    if all(new is old for new, old in zip(arrays, example.arrays, strict=True)):
+        return derivative
+    pairs = list(zip(derivative.value, derivative.function(arrays), strict=True))
+    alike = [abs(on - beside) <= FLOAT64.epsilon**0.5 * abs(beside) + INFINITESIMAL**0.25 for on, beside in pairs]
+    if all(each.all() for each in alike):
+        return derivative
+    centres = [
+        np.where(is_alike | np.isnan(beside), on, beside) for is_alike, (on, beside) in zip(alike, pairs, strict=True)
+    ]
+    shifted = derivative.centred_on(centres)
+
+    def function(arrays: Arrays, noise: Noise | None = None, widening: Widening | None = None) -> list[np.ndarray]:
+        return (shifted if arrays is example.arrays else derivative).function(arrays, noise, widening)
+
+    return replace(shifted, function=function)
 
 
 def _just_above(array: np.ndarray) -> np.ndarray:
-    wide = array.astype(widest(array.dtype))
-    return np.where(np.isfinite(wide), wide + np.where(wide == 0, INFINITESIMAL, abs(wide) * FLOAT64.epsilon), wide)
+    """Kinks lie at round numbers, so only those move."""
+    wide = widened(array)
+    is_round = (abs(wide) <= ROUND_NUMBERS) & (wide * ROUND_NUMBERS % 1 == 0)
+    return (
+        np.where(is_round, wide + np.maximum(abs(wide) * FLOAT64.epsilon, INFINITESIMAL), wide)
+        if is_round.any()
+        else array
+    )

@@ -10,6 +10,7 @@ import ml_dtypes
 import numpy as np
 from numpy.random import Generator
 
+from oplab.checker.model.constants import HEADROOM
 from oplab.checker.model.domain import ORDINARY, Role
 from oplab.checker.model.precision import Precision
 from oplab.inputs.arrays import DEFAULT_BOUND
@@ -48,11 +49,6 @@ class _Filler:
     def ramp(self) -> np.ndarray:
         return np.sort(self.normal() * self.magnitudes(1), axis=None).reshape(self.shape)
 
-    def around(self, least: float, most: float) -> np.ndarray:
-        """Values of one order of magnitude, somewhere between these."""
-        scale = math.exp(self.rng.uniform(math.log(min(least, most)), math.log(most)))
-        return self.signs() * np.maximum(self.rng.uniform(0.1, 1, self.shape) * scale, self.least)
-
 
 FLOAT_PATTERNS: dict[str, tuple[int, Callable[[_Filler], np.ndarray]]] = {
     "small integers": (5, lambda f: f.rng.integers(-2, 3, f.shape) * 1.0),
@@ -70,11 +66,7 @@ FLOAT_PATTERNS: dict[str, tuple[int, Callable[[_Filler], np.ndarray]]] = {
     "mixed magnitudes": (2, lambda f: f.signs() * f.magnitudes(f.least, f.shape)),
     "range ends": (1, _Filler.ends),
 }
-WIDE_PATTERNS: dict[str, Callable[[_Filler], np.ndarray]] = {
-    "huge": lambda f: f.around(DEFAULT_BOUND, f.most),
-    "tiny": lambda f: f.around(f.least, min(1e-3, f.most)),
-    "whole range": lambda f: f.signs() * f.magnitudes(f.least, f.shape),
-}
+WIDE_PATTERNS = ("huge", "tiny")
 PATTERN_WEIGHTS = {name: weight for name, (weight, _) in FLOAT_PATTERNS.items()}
 UPSTREAM_PATTERNS = {
     "never small": 4,
@@ -119,9 +111,6 @@ def fill(rng: Generator, pattern: str, shape: Shape, dtype: np.dtype, role: Role
         real, imaginary = (fill(rng, pattern, shape, np.empty(0, dtype).real.dtype, role) for _ in range(2))
         return np.asarray(real + 1j * imaginary, dtype)
     low, high = inner_bounds(dtype, role.low, role.high)
-    if pattern in WIDE_PATTERNS:
-        filler = _Filler(rng, shape, low, high, Precision.of(dtype).underflow)
-        return np.asarray(_into_range(np.asarray(WIDE_PATTERNS[pattern](filler)), filler), dtype)
     filler = _Filler(
         rng, shape, float(low), float(high), 1e-2 if dtype == np.float16 or dtype in FLOAT8_DTYPES else 1e-6
     )
@@ -133,6 +122,22 @@ def fill(rng: Generator, pattern: str, shape: Shape, dtype: np.dtype, role: Role
     # Floats cannot hold the ends of a 64-bit range, so stop just short of them.
     rounded = np.clip(np.rint(_into_range(values, filler)), -(2.0**63), np.nextafter(2.0**63, 0))
     return np.asarray(np.clip(rounded.astype(dtype), int(low), int(high)))
+
+
+def fill_wide(rng: Generator, pattern: str, reach: float, shape: Shape, dtype: np.dtype, role: Role) -> np.ndarray:
+    """Values of one order of magnitude. `reach` says how far it lies towards the end of the dtype's range."""
+    if dtype.kind == "c":
+        real, imaginary = (fill_wide(rng, pattern, reach, shape, np.empty(0, dtype).real.dtype, role) for _ in range(2))
+        return np.asarray(real + 1j * imaginary, dtype)
+    precision = Precision.of(dtype)
+    most = precision.largest / HEADROOM
+    # Where hardware flushes subnormal numbers, the last digits of a value must stay clear of them.
+    least = 10 * precision.underflow / precision.epsilon
+    near, far = (min(DEFAULT_BOUND, most) / 10, most) if pattern == "huge" else (max(least, 1e-2), least)
+    low, high = inner_bounds(dtype, role.low, role.high)
+    filler = _Filler(rng, shape, min(max(low, -most), high), max(min(high, most), low), 0)
+    values = filler.signs() * rng.uniform(0.1, 1, shape) * near ** (1 - reach) * far**reach
+    return np.asarray(_into_range(np.asarray(values), filler), dtype)
 
 
 def ordinary(rng: Generator, shape: Shape, role: Role) -> np.ndarray:

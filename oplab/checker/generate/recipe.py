@@ -250,7 +250,9 @@ class Recipe:
         label = "pattern" if shared else f"pattern {slot.name}"
         may_widen = self.space.is_wide and any(described.open_ends) and is_inexact(dtype)
         if may_widen and choices.weighted("is wide", _WIDE_SHARE):
-            pattern = choices.pick(f"wide {label}", list(patterns.WIDE_PATTERNS))
+            # Far apart in several arrays at once, they would only test the order in which a backward multiplies.
+            is_wide = shared or not choices.below(f"stays ordinary {slot.name}", 2)
+            pattern = choices.pick("wide pattern", patterns.WIDE_PATTERNS) if is_wide else "normal"
         else:
             pattern = choices.weighted(label, patterns.PATTERN_WEIGHTS)
         return Content(
@@ -292,7 +294,7 @@ class Recipe:
 
     def example(self) -> Example:
         rng, domain = np.random.default_rng(self.seed), self.domain()
-        arrays = {}
+        arrays, reach = {}, np.random.default_rng([self.seed, 2]).random() ** 0.5
         for slot, role, (dtype, pattern, nonfinite, layout) in zip(
             self.slots, domain.roles, self.contents, strict=True
         ):
@@ -306,6 +308,8 @@ class Recipe:
                 if domain.sizes[role.total] > np.iinfo(dtype).max:
                     raise Unsatisfiable
                 values = np.asarray(patterns.fill_lengths(rng, shape, domain.sizes[role.total], int(role.low)), dtype)
+            elif pattern in patterns.WIDE_PATTERNS:
+                values = patterns.fill_wide(rng, pattern, reach, shape, dtype, role)
             else:
                 values = patterns.fill(rng, pattern, shape, dtype, role)
             if nonfinite and is_inexact(dtype) and Precision.of(dtype).has_infinity:

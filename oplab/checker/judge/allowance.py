@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from oplab.checker.backends.noise import Noise
+from oplab.checker.judge import tails
 from oplab.checker.judge.comparison import distance, errors_of, widened
 from oplab.checker.judge.ensemble import Ensemble
 from oplab.checker.judge.oracle import Oracle
@@ -74,9 +75,16 @@ class Allowance:
         """What the noise in the reference's steps does not show."""
         if not self.ensemble.is_complete:
             self._allow_for_unseen_sums()
-        floats = self.oracle.example.float_positions
-        for only in [None, *floats] if 1 < len(floats) <= 4 else [None]:
-            self._allow_for_tails(suspects, only)
+        if any(mask.any() for mask in suspects) and (here := tails.values(self.oracle, self.oracle.example.arrays)):
+            self._allow_for_tails(suspects, here, tails.values, constants.TAIL_GROWTH)
+
+    def allow_for_saved_values(self, suspects: Masks) -> None:
+        """A backward may work from rounded values that the forward saved, which break ties that the inputs had."""
+        oracle = self.oracle
+        if oracle.jittered and (here := tails.sensitivities(oracle, oracle.example.arrays)):
+            for spread, sensitivity in zip(self.spreads, here, strict=True):
+                np.maximum(spread, sensitivity * self.arithmetic.steps.epsilon, out=spread)
+            self._allow_for_tails(suspects, here, tails.sensitivities, constants.SATURATION_GROWTH)
 
     def _allow_for_unseen_sums(self) -> None:
         """Whatever feeds an element of an opaque reference may be added up, in the worst order."""
@@ -88,26 +96,9 @@ class Allowance:
                 extra = growth * (epsilon * abs(widened(self.oracle.value[position])) + terms)
                 self.fixed[position] += np.where(np.isfinite(extra), extra, 0)
 
-    def _allow_for_tails(self, suspects: Masks, only: int | None) -> None:
-        """An output that dies away as its inputs grow may keep only the absolute accuracy that it had before."""
-        wanted = [at for at, mask in enumerate(suspects) if is_inexact(self.dtypes[at]) and mask.any()]
-        sizes = {at: [abs(widened(self.oracle.value[at]))] for at in wanted}
-        for halving in range(1, constants.TAIL_HALVINGS + 1):
-            outputs = sizes and self.oracle(self.ensemble.with_floats(lambda x: x / 2**halving, only))  # noqa: B023
-            if not outputs:
-                return
-            for at, each in list(sizes.items()):
-                each.append(abs(widened(outputs[at])))
-                if not np.any(suspects[at] & (each[1] >= constants.TAIL_GROWTH * each[0])):
-                    del sizes[at]
-        for at, (here, half, quarter, *further) in sizes.items():
-            is_tail = (half >= constants.TAIL_GROWTH * here) & ~(
-                half / here < constants.TAIL_STEEPENING * quarter / half
-            )
-            # Per unit of input, as a gate multiplies the input by what has died away.
-            before = np.max([size * 2**n for n, size in enumerate([half, quarter, *further], 1)], axis=0)
-            tail = np.where(is_tail & np.isfinite(before), before * 2 * self.arithmetic.steps.usual_error, 0)
-            self.fixed[at] = np.asarray(np.maximum(self.fixed[at], tail))
+    def _allow_for_tails(self, suspects: Masks, here: list[np.ndarray], sizes: tails.Sizes, growth: float) -> None:
+        for at, before in enumerate(tails.size_before_tail(self.ensemble, suspects, here, sizes, growth)):
+            self.fixed[at] = np.asarray(np.maximum(self.fixed[at], 2 * self.arithmetic.steps.usual_error * before))
 
     def allow_for_narrow_range(self) -> None:
         """In float16, where a step of the reference overflows, and does so too when it really runs in that dtype."""
@@ -116,8 +107,9 @@ class Allowance:
             return
         limited = oracle(oracle.example.arrays, Noise(self.arithmetic, self.ensemble.rng, largest / 1.01))
         real = oracle(oracle.example.arrays, widening=lambda dtype: dtype)
-        for at, value in enumerate(oracle.value) if limited and real else ():
-            assert limited and real
+        if limited is None or real is None:
+            return
+        for at, value in enumerate(oracle.value):
             # Half the value is more than rounding alone does.
             gross = self.of(at) + (abs(widened(value)) / 2 if is_inexact(value.dtype) else 0)
             self.spreads[at][(distance(limited[at], value) > gross) & (distance(real[at], value) > self.of(at))] = (

@@ -13,7 +13,8 @@ class Bias:
     """Fits a slope and an offset to the errors of one array, each element weighed by its allowance."""
 
     def __init__(self, expected: np.ndarray, fixed: np.ndarray, spread: np.ndarray, judged: np.ndarray) -> None:
-        self.judged = np.flatnonzero(judged & np.isfinite(expected) & (expected != 0) & np.isfinite(spread))
+        # Where the noise is as large as the value, errors no longer average out.
+        self.judged = np.flatnonzero(judged & np.isfinite(expected) & (spread < abs(expected)))
         fixed, spread = fixed.reshape(-1)[self.judged], spread.reshape(-1)[self.judged]
         self.expected, self.allowed = self._picked(expected), fixed + spread
         self.patterns = np.stack([self.expected / self.allowed, np.ones(self.judged.size)])

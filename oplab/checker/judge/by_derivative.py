@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from oplab.checker.judge.allowance import least_allowance
 from oplab.checker.judge.claim import NOT_FINITE, NOT_SMOOTH, TOO_NOISY, Claim, Finding, Focus, GradientJudge
 from oplab.checker.judge.comparison import widened
 from oplab.checker.judge.differences import Direction, as_real, shaped_like
@@ -20,8 +21,12 @@ from oplab.checker.model import constants
 
 
 class ByDerivative(GradientJudge):
-    def __init__(self, claim: Claim, derivative: Oracle, positions: list[int]) -> None:
-        """`derivative` gives the gradients of the inputs at `positions`."""
+    def __init__(self, claim: Claim, derivative: Oracle, positions: list[int], is_intended: bool) -> None:
+        """`derivative` gives the gradients of the inputs at `positions`.
+
+        One that `is_intended` holds even against differences, as a straight-through estimator's does.
+        """
+        self.is_intended = is_intended
         self.claim, self.flat, self.positions = claim, claim.flat, positions
         self.derivative = derivative.seen_through(lambda gradients: list(map(as_real, gradients)))
         self.spans = [claim.flat.spans[position] for position in positions]
@@ -54,7 +59,8 @@ class ByDerivative(GradientJudge):
     def entry(self, direction: Direction) -> Finding:
         allowance = self.suspects.allowance
         if allowance.ensemble.runs < constants.PATIENCE:
-            allowance.settled(constants.PATIENCE)
+            allowance.settled(constants.FIRST_RUNS if self.claim.is_hurried else constants.PATIENCE)
+            allowance.allow_for_saved_values(self.suspects.judged)
             self._accept_slopes_nearby()
         finding = self._compared(direction)
         is_nearby = direction.amounts.size == 1 and not self._spread(self.suspects.judged, bool)[direction.first]
@@ -103,9 +109,11 @@ class ByDerivative(GradientJudge):
         for group in np.argsort(-excess)[: min(np.count_nonzero(excess > 1), constants.MOST_KINKS)]:
             tied = members[edges[group] : edges[group + 1]]
             direction = Direction(tied, np.full(tied.size, self.flat.sizes[tied[0]]))
-            if self._settle(direction, self._compared(direction)).is_wrong:
-                if (finding := self.entry(direction)).is_wrong:
-                    raise self.claim.fault(direction, finding)
+            if (
+                self._settle(direction, self._compared(direction), is_final=False).is_wrong
+                and (finding := self.entry(direction)).is_wrong
+            ):
+                raise self.claim.fault(direction, finding)
 
     def _judge_together(self) -> None:
         if self.claim.tolerance.is_given or (wrong := self.suspects.common_error()) is None:
@@ -127,7 +135,8 @@ class ByDerivative(GradientJudge):
         sides = [each for signed in (step, -step) if (each := self.derivative(self.flat.moved(dense, signed)))]
         for at, (got, expected) in enumerate(zip(self.results, self.derivative.value, strict=True)):
             slopes, allowed = [expected, *(side[at] for side in sides)], self.suspects.allowance.of(at)
-            low, high = np.fmin.reduce(slopes) - allowed, np.fmax.reduce(slopes) + allowed
+            own = least_allowance(widened(got), got.dtype, self.claim.arithmetic)
+            low, high = np.fmin.reduce(slopes) - allowed - own, np.fmax.reduce(slopes) + allowed + own
             self.suspects.judged[at] &= ~(
                 (self.suspects.errors[at] > allowed) & (low <= widened(got)) & (widened(got) <= high)
             )
@@ -160,14 +169,19 @@ class ByDerivative(GradientJudge):
             return finding if bounded_slope(claim, direction) is not None else replace(finding, undecided=NOT_FINITE)
         if self.derivative.precision.epsilon > differences.oracle.precision.epsilon:
             differences.oracle.precision = self.derivative.precision
-        sides = differences.sides(direction)
+        sides = differences.weighted_sides(direction)
         if sides is None or not np.isfinite(sides[0]).all():
             return replace(finding, undecided=NOT_FINITE)
         central, gap, noise = sides
         kink, blur = float(np.maximum(abs(gap) - 8 * abs(noise), 0).sum()) / 2, 8 * float(abs(noise).sum())
+        measured = replace(finding, slope=float(central.sum()), uncertainty=kink + 2 * blur)
+        measured.allowance += 2 * claim.arithmetic.steps.usual_error * abs(finding.claimed)
+        if abs(measured.slope) - 2 * blur > constants.JUMP * (abs(finding.claimed) + abs(finding.slope)):
+            return replace(finding, undecided=NOT_SMOOTH)
         if kink > constants.OTHER_KINKS * finding.error:
-            finding = replace(finding, slope=float(central.sum()), uncertainty=kink + 2 * blur)
-            finding.undecided = NOT_SMOOTH if claim.is_chained else ""
+            finding = replace(measured, undecided=NOT_SMOOTH if claim.is_chained else "")
+        elif (direction.amounts.size > 1 or not self.is_intended) and measured.error < finding.error / 8 > blur:
+            return measured if not measured.is_off else replace(measured, undecided=NOT_SMOOTH)
         if finding.is_wrong and other_kinks_meet(claim, direction, differences.rows_of(direction), finding.error):
             return replace(finding, undecided=NOT_SMOOTH)
         if finding.is_wrong and is_final and self._is_noisy(direction, finding):
@@ -193,7 +207,7 @@ class ByDerivative(GradientJudge):
         return self._spread([self.suspects.allowance.of(at) for at in range(len(self.spans))])
 
     def _spread(self, parts: list[np.ndarray], dtype: type = np.float64) -> np.ndarray:
-        flat = np.zeros(self.flat.values.size, dtype)
+        flat: np.ndarray = np.zeros(self.flat.values.size, dtype)
         for span, part in zip(self.spans, parts, strict=True):
             flat[span] = part
         return flat

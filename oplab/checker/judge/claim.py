@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -105,12 +105,16 @@ class Claim:
         self.arithmetic, self.tolerance = arithmetic, tolerance
         self.is_hurried, self.is_chained = is_hurried, is_chained
         self.example = self.flat.example
-        arrays = self.example.arrays
-        each = [np.zeros_like(arrays[p]) if (given := gradients[p]) is None else given for p in self.flat.spans]
-        self.values = flatten(each, self.flat.dtype)
+        self.at_scaled_upstream: Callable[[float], Gradients] | None = None
+        self.values = self.joined(gradients)
         self.judged = self.flat.sizes > 0
         for position, span in self.flat.spans.items():
             self.judged[span] &= gradients[position] is not None
+
+    def joined(self, gradients: Gradients) -> np.ndarray:
+        arrays = self.example.arrays
+        each = [np.zeros_like(arrays[p]) if (given := gradients[p]) is None else given for p in self.flat.spans]
+        return flatten(each, self.flat.dtype)
 
     def tolerance_at(self, slope: float, direction: Direction) -> float:
         amount = float(direction.amounts[0])

@@ -135,7 +135,7 @@ class FlatInputs:
 
     def moved(self, direction: Direction, step: float, start: np.ndarray | None = None) -> Arrays:
         flat = np.array(self.values if start is None else start, np.float64)
-        flat[direction.entries] += direction.amounts * self.dtype.type(step)
+        flat[direction.entries] += direction.amounts * np.float64(step)
         return self.arrays(flat)
 
     def coordinate(self, entry: int) -> Direction:
@@ -205,7 +205,7 @@ class Differences:
         return left, right
 
     def sides(self, direction: Direction, rows: Any = slice(None)) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
-        """For each output, times its weight: the slope, the right one less the left, and the likely error of both."""
+        """For each output: the slope, the right one less the left, and the likely error of both."""
         epsilon = self.oracle.precision.epsilon
         step = _FINE_STEP if self.is_fine else 2.0 ** round(0.4 * math.log2(epsilon))
         if (fine := self.quotients(direction, step, rows)) is None:
@@ -220,13 +220,16 @@ class Differences:
             central += truncation / 15
             gap = (4 * gap - coarse[1]) / 3
             noise += abs(truncation) / 4
-        for each in (central, gap, noise):
-            each *= self.weights[rows]
         return central, gap, noise
+
+    def weighted_sides(self, direction: Direction, rows: Any = slice(None)) -> tuple[np.ndarray, ...] | None:
+        for each in (found := self.sides(direction, rows)) or ():
+            each *= self.weights[rows]
+        return found
 
     def estimate(self, direction: Direction, rows: Any = slice(None)) -> Slope | None:
         """A quick slope. Its uncertainty is what is likely, not what is possible: enough for a closer look."""
-        if (found := self.sides(direction, rows)) is None:
+        if (found := self.weighted_sides(direction, rows)) is None:
             return None
         central, gap, noise = found
         kink = float(abs(gap).sum(dtype=np.float64)) / 2

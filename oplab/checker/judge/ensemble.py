@@ -9,7 +9,7 @@ import numpy as np
 from oplab.checker.backends.noise import Noise
 from oplab.checker.judge.comparison import widened
 from oplab.checker.judge.oracle import Arrays, Oracle
-from oplab.checker.model.constants import AMPLIFICATION, TERM_STEP
+from oplab.checker.model.constants import AMPLIFICATION, TERM_STEP, WEIGHING_RUNS
 from oplab.checker.model.precision import FLOAT32, Arithmetic
 from oplab.types import is_inexact
 
@@ -21,14 +21,19 @@ class Ensemble:
         self.oracle, self.example, self.arithmetic, self.rng = oracle, oracle.example, arithmetic, rng
         self.shows_steps = self.is_complete = oracle.is_reference
         self.runs = 0
+        self._last: Noise | None = None
 
     def run(self) -> Arrays | None:
         """`None` if the noise took the reference out of its domain."""
         self.runs += 1
         if not self.is_complete and not (self.shows_steps and self.runs % 2):
             return self._as_one_operation()
-        noise = Noise(self.arithmetic, self.rng)
-        outputs = self.oracle(self.example.arrays, noise)
+        noise, last = Noise(self.arithmetic, self.rng), self._last
+        if self.oracle.jittered:
+            noise.negated, noise.negated_before = [], (last and last.negated) or []
+        if last and self.runs > WEIGHING_RUNS and self.runs % 4 in (1, 2):
+            noise.exact_steps = int(self.rng.integers(last.steps + 1))
+        outputs, self._last = self.oracle(self.example.arrays, noise), noise
         if outputs is None and self.runs == 1:
             self.shows_steps = self.is_complete = False
             return self._as_one_operation()

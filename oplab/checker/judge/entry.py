@@ -23,6 +23,8 @@ class EntryCheck:
         self.finding = Finding(direction.along(claim.values))
         self.rows = self.differences.rows_of(direction)
         self.row_slopes: Any = 0.0
+        self.unnoticed = 0.0
+        """The change of the weighted outputs that their rounding would hide."""
 
     def run(self) -> Finding:
         finding = self.finding
@@ -31,17 +33,17 @@ class EntryCheck:
         for runs in [constants.FIRST_RUNS] if few else [constants.FIRST_RUNS, constants.PATIENCE]:
             if not self.measure(runs).is_off:
                 return finding
-        self._allow_for_rounded_inputs()
-        if not finding.is_off:
-            return finding
+        for widen in (self._allow_for_curvature, self._allow_for_rounded_inputs, self._allow_for_each_member):
+            widen()
+            if not finding.is_off:
+                return finding
         finding.undecided = ""
-        if (
-            self._is_nearly_a_larger_tie()
-            or self._is_right_between_steps()
-            or other_kinks_meet(self.claim, self.direction, self.rows, finding.error)
-        ):
+        is_jagged = self._is_nearly_a_larger_tie() or self._is_right_between_steps() or self._varies_within_a_step()
+        if is_jagged or other_kinks_meet(self.claim, self.direction, self.rows, finding.error):
             finding.undecided = NOT_SMOOTH
-        elif not few and is_lost_in_noise(self.claim, self.direction, self.rows, finding):
+        elif self._is_left_by_cancellation() or (
+            not few and is_lost_in_noise(self.claim, self.direction, self.rows, finding)
+        ):
             finding.undecided = TOO_NOISY
         return finding
 
@@ -59,8 +61,9 @@ class EntryCheck:
         terms, count = weights * self.row_slopes, self.rows.size
         dtype = claim.example.arrays[self.flat.locate(self.direction.first)[0]].dtype
         finding.slope, finding.uncertainty = slope.value, slope.uncertainty
+        self.unnoticed = min(dot(abs(weights), allowed), constants.LARGEST_OF_RUNS * norm(weights * allowed))
         finding.allowance = (
-            min(dot(abs(weights), allowed), constants.LARGEST_OF_RUNS * norm(weights * allowed))
+            self.unnoticed
             + 2 * claim.arithmetic.steps.usual_error * (abs(slope.value) + 2 * norm(terms))
             + claim.arithmetic.sums.epsilon * count * constants.EQUAL_TERMS * float(abs(terms).sum())
             + 2
@@ -81,21 +84,73 @@ class EntryCheck:
         oracle = differences.oracle.seen_through(lambda outputs: [differences.joined(outputs)[self.rows]])
         return Allowance(oracle, arithmetic, [np.dtype(np.float64)], self.rng).settled(runs).of(0)
 
+    def _change(self, step: float) -> float:
+        change = self.differences.change(self.flat.moved(self.direction, step), self.rows)
+        return math.nan if change is None else dot(self.differences.weights[self.rows], change)
+
+    def _allow_for_curvature(self) -> None:
+        """An error must move the outputs within the distance over which the slope holds, if that is under their size.
+
+        A backward that works from a saved output can do no better.
+        """
+        finding, step = self.finding, 0.25
+        bend = finding.uncertainty + max(abs(finding.slope), abs(finding.claimed)) / 4
+        while step > 16 * self.differences.epsilon and not all(
+            abs(self._change(signed) / signed - finding.slope) <= bend for signed in (step, -step)
+        ):
+            step /= 4
+        finding.allowance += self.unnoticed * (0.25 / step - 1)
+
     def _allow_for_rounded_inputs(self) -> None:
         """What the slope is within rounding of the example is right too."""
-        finding, differences = self.finding, self.differences
-        near = constants.NEAR_ULPS * max(self.claim.arithmetic.steps.usual_error, self.claim.arithmetic.epsilon)
-        # The kernel's own differences are too coarse to show so small a move, so theirs is longer, and scaled down.
-        step = near if differences.is_fine else 2.0 ** round(math.log2(near) / 3)
+        finding, differences, arithmetic = self.finding, self.differences, self.claim.arithmetic
+        near = constants.NEAR_ULPS * max(arithmetic.steps.usual_error, arithmetic.epsilon)
+        # The kernel's own differences are too coarse to show so small a move, so theirs are longer, and scaled down.
+        steps = [near] * 3 if differences.is_fine else [2.0 ** round(math.log2(near) * n / 4) for n in (1, 2, 3)]
         beyond = [0.0]
-        for _ in range(3):
+        for step in steps:
             dense = self.flat.dense(self.rng)
             dense.amounts[self.flat.values == 0] = 0
             for signed in (step, -step):
                 moved = differences.around(dense, signed)
                 if slope := moved and moved.estimate(self.direction, self.rows):
-                    beyond.append(abs(slope.value - finding.slope) - finding.uncertainty)
-        finding.allowance += max(beyond) * near / step
+                    beyond.append((abs(slope.value - finding.slope) - finding.uncertainty) * near / step)
+        finding.allowance += max(beyond)
+
+    def _allow_for_each_member(self) -> None:
+        """The entries of a group round one by one, though their slopes may cancel."""
+        if (count := self.direction.amounts.size) > 1:
+            member = EntryCheck(self.claim, self.flat.coordinate(self.direction.first))
+            if math.isfinite(member.measure(constants.FIRST_RUNS).slope):
+                member._allow_for_curvature()
+                member._allow_for_rounded_inputs()
+                self.finding.allowance += count * member.finding.allowance
+
+    def _varies_within_a_step(self) -> bool:
+        """Whether the shortest steps change it as much as far longer ones, as they do a sine of 1e14."""
+        differences = self.differences
+        step = max(4 * differences.oracle.precision.epsilon, differences.epsilon**2)
+        short, long = (max(abs(self._change(n * step * each)) for n in (1, -3)) for each in (1, 256))
+        outputs = dot(abs(differences.weights[self.rows]), abs(differences.base[self.rows]))
+        return 256 * step < 1 and short > max(long / 8, outputs / 64)
+
+    def _is_left_by_cancellation(self) -> bool:
+        """Where the function is flat, its values cannot show what terms cancel in a backward. What they leave is small,
+        halves exactly with the upstream gradient, and under any other factor is something else each time."""
+        claim, finding, differences = self.claim, self.finding, self.differences
+        size = dot(abs(differences.weights), abs(differences.base) + float(self.direction.amounts[0]))
+        is_flat = abs(finding.slope) <= finding.uncertainty + finding.allowance or self.direction.amounts.size > 1
+        if not (is_flat and finding.error < differences.epsilon**constants.COARSE_POWER * size):
+            return False
+
+        def claimed_per_unit(factor: float) -> float:
+            assert claim.at_scaled_upstream
+            return self.direction.along(claim.joined(claim.at_scaled_upstream(factor))) / factor
+
+        others = (claimed_per_unit(factor) for factor in self.rng.uniform(0.5, 1, 8).tolist())
+        return claimed_per_unit(0.5) == finding.claimed and any(
+            abs(each - finding.claimed) > finding.error / 4 for each in others
+        )
 
     def _is_nearly_a_larger_tie(self) -> bool:
         """A group is smooth only until it meets another value, which the kernel's own steps may not avoid."""

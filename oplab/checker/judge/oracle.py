@@ -37,6 +37,8 @@ class Oracle:
     """Whether it can be asked for noise and for other dtypes."""
     is_fused: bool = False
     """Whether it defines one operator, so that its steps are not what a 16-bit kernel stores."""
+    jittered: Callable[[Arrays, float, int], list[np.ndarray]] | None = None
+    """For a derivative: the same with the inputs and the upstream gradient moved by this share, given a seed."""
 
     def __call__(
         self, arrays: Arrays, noise: Noise | None = None, widening: Widening | None = None
@@ -54,7 +56,11 @@ class Oracle:
         def picked(arrays: Arrays, noise: Noise | None = None, widening: Widening | None = None) -> list[np.ndarray]:
             return pick(self.function(arrays, noise, widening))
 
-        return replace(self, function=picked, value=pick(self.value))
+        def jittered(arrays: Arrays, share: float, seed: int) -> list[np.ndarray]:
+            assert self.jittered
+            return pick(self.jittered(arrays, share, seed))
+
+        return replace(self, function=picked, value=pick(self.value), jittered=self.jittered and jittered)
 
     def centred_on(self, centres: Arrays) -> Oracle:
         """With other outputs at the example, from which its own stray as they did from these."""

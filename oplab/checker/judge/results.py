@@ -9,10 +9,10 @@ import numpy as np
 
 from oplab.checker.judge.allowance import Allowance, least_allowance
 from oplab.checker.judge.bias import SLOPE, Bias
-from oplab.checker.judge.comparison import Mismatch, errors_of, widened
+from oplab.checker.judge.comparison import Mismatch, errors_of, magnitude, widened
 from oplab.checker.judge.oracle import Arrays, Oracle
 from oplab.checker.model import constants
-from oplab.checker.model.precision import Arithmetic, Tolerance
+from oplab.checker.model.precision import FLOAT16, Arithmetic, Tolerance
 from oplab.types import is_inexact
 
 
@@ -87,8 +87,6 @@ class Suspects:
         if not self.first_runs():
             return False
         self._measure_the_rest(self.masks)
-        if self.count():
-            self.allowance.allow_for_narrow_range()
         left, patience = self.count(), constants.PATIENCE
         while left and patience and self.allowance.ensemble.runs < constants.MOST_RUNS and not self._is_plain():
             self.allowance.run()
@@ -102,10 +100,22 @@ class Suspects:
             for at, errors in enumerate(self.errors)
         )
 
+    def _is_gross(self) -> bool:
+        """Whether an error is a share of the whole result that only overflow could explain."""
+        share = self.allowance.arithmetic.epsilon**constants.COARSE_POWER
+        return self.allowance.arithmetic.steps != FLOAT16 and any(
+            0 < share * magnitude(self.expected[at]) < self.errors[at][mask].max(initial=0)
+            for at, mask in enumerate(self.masks)
+        )
+
     def _measure_the_rest(self, masks: list[np.ndarray]) -> None:
         if not self._knows_the_rest:
             self._knows_the_rest = True
             self.allowance.measure_the_rest(masks)
+            masks = masks if masks is self.judged else self.masks
+            if any(mask.any() for mask in masks) and not (self.is_hurried and self._is_gross()):
+                self.allowance.allow_for_saved_values(masks)
+                self.allowance.allow_for_narrow_range()
 
     def wrong_element(self) -> Wrong | None:
         for at, mask in enumerate(self.masks):

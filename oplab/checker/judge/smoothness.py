@@ -72,17 +72,23 @@ def other_kinks_meet(claim: Claim, direction: Direction, rows: np.ndarray, error
     flat, rng = claim.flat, claim.example.rng(direction.first, 1)
     if flat.values.size <= max(direction.amounts.size, 2):
         return False
-    for _ in range(3):
+    weight = magnitude(claim.differences.weights)
+    has_ties = not claim.is_hurried and np.count_nonzero(flat.values == flat.values[direction.first]) > 1
+    # A zero moves by the size of its neighbours, and then by less than the smallest of them.
+    scales = [1.0] if flat.values.all() else sorted({1.0, flat.crowding})
+    for closer in scales * (8 if has_ties else 2):
         first, second = flat.dense(rng).amounts, flat.dense(rng).amounts
-        first[direction.entries] = second[direction.entries] = 0
+        for amounts in (first, second):
+            amounts[direction.entries] = 0
+            amounts *= np.where(flat.values == 0, closer, closer == 1)
         found = []
         for amounts in (first, second, first + second):
             if (sides := claim.differences.sides(Direction(slice(0, amounts.size), amounts), rows)) is None:
                 return True
             found.append(sides)
         (one, gap, noise), (other, _, more), (both, _, most) = found
-        roughness = np.maximum(abs(gap), abs(one + other - both)) - 8 * (abs(noise) + abs(more) + abs(most))
-        if not np.maximum(roughness, 0).sum() <= constants.OTHER_KINKS * error:
+        roughness = np.maximum(abs(gap), abs(one + other - both)) - 8 * (noise + more + most)
+        if not weight * np.maximum(roughness, 0).sum() <= constants.OTHER_KINKS * error * closer:
             return True
     return False
 

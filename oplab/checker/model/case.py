@@ -61,6 +61,8 @@ class Case:
     """With `order=2`: the kernel as an adapter, whose backend differentiates its backward."""
     is_fused: bool = False
     """Whether the reference defines operators, each of which computes 16-bit values in 32 bits."""
+    is_built_in: bool = False
+    """Whether the backward is the catalogue's, where one that gives no gradient does so on purpose."""
     is_chained: bool = False
     """Whether the backward is the chain rule over a graph."""
     is_saved: bool = False

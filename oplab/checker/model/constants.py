@@ -19,7 +19,7 @@ NARROW_ULPS = 0.5
 ulp, which also covers truncation."""
 FIRST_RUNS = 3
 """Noisy runs before dearer explanations are tried. They settle most sound results."""
-PATIENCE = 24
+PATIENCE = 32
 """Runs in a row that explain no further element, before one is called wrong. Where real rounding crosses a jump, each
 run does so with a chance of about 0.4."""
 MOST_RUNS = 96
@@ -35,6 +35,8 @@ TAIL_GROWTH = 2.5
 """An element is in a tail if halving the inputs makes it this many times larger, ..."""
 TAIL_STEEPENING = 1.25
 """... and the second halving does this many times less. For a power, such as `1 / x`, both do the same."""
+SATURATION_GROWTH = 1.2
+"""The same for how much a gradient's entry changes with the inputs. Its tail starts sooner, where it nears a limit."""
 TAIL_HALVINGS = 3
 """How far back the size that it died away from is looked for. Further out than that, a tail is zero."""
 
@@ -51,11 +53,15 @@ NEAR_ULPS = 2
 """Without a derivative, slopes are also measured this many times the unexamined ulps away, and any of them is right."""
 INFINITESIMAL = 2.0**-300
 """A step off zero that changes no value, and whose cube is still a float64."""
+ROUND_NUMBERS = 256
+"""A round number is a multiple of one over this, and no larger than it."""
 MOST_KINKS = 8
 """How many disputed entries of one gradient are settled by differences, which take several calls each."""
 OTHER_KINKS = 1 / 16
 """Kinks in other inputs leave no verdict on an entry if they are this share of its error: where several meet, the chain
 rule need not give a slope from either side."""
+JUMP = 1000
+"""A difference quotient this many times both the claim and the derivative has stepped over a jump."""
 UNBOUNDED_GROWTH = 1.5
 """A slope that grows this much as a point is approached is infinite there, so inf or NaN is right."""
 NOISE_SHARE = 0.01
@@ -65,6 +71,8 @@ NOISE_JUMPS = 16
 
 # Passes
 
+HEADROOM = 4
+"""Drawn values stay this far under the dtype's largest, as every framework doubles a value on the way somewhere."""
 COARSE_POWER = 1 / 3
 """A resolution is coarse if it leaves less than this share of the arithmetic's digits: 0.5% in float32."""
 LEAST_EXAMPLES = 20

@@ -75,6 +75,7 @@ def with_claims(case: Case, request: Request, attributes: Sequence[str]) -> Case
             claims["second_order"] = replace(claims["second_order"], attributes=tuple(request.target.attributes))
     defined = (request.like or request.target) if reference is None else reference
     claims["is_fused"] = isinstance(defined, Operator | Graph)
+    claims["is_built_in"] = isinstance(request.target, Operator) and request.target.built_in and backward is None
     claims["is_chained"] = isinstance(request.target, Graph) and backward is None
     claims["is_saved"] = isinstance(request.inputs, Counterexample)
     if isinstance(reference, Graph):

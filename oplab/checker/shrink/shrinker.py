@@ -276,7 +276,7 @@ class Shrinker:
             size = abs(current())
             middle = round(passing**0.5 * size**0.5 if size > 4 * passing else passing / 2 + size / 2)
             middle = middle if passing < 1e6 else round(float(f"{middle:.2g}"))
-            if not put(sign * middle):
+            if not put(sign * (float(middle) if is_inexact(dtype) else middle)):
                 passing = middle
 
 

@@ -16,11 +16,12 @@ from oplab.types import is_inexact
 _KINDS = {
     name: kind
     for kind, names in {
-        Kind.EXACT: """abs neg sign floor ceil round max min clamp select_n eq ne lt le gt ge is_finite argmax argmin
+        Kind.EXACT: """abs sign floor ceil round max min clamp select_n eq ne lt le gt ge is_finite argmax argmin
         reduce_max reduce_min cummax cummin reduce_window_max reduce_window_min sort top_k reshape squeeze transpose
         broadcast_in_dim concatenate stack unstack split slice dynamic_slice dynamic_update_slice gather scatter
         scatter-max scatter-min pad rev tile copy iota stop_gradient real imag complex conj nextafter device_put
         bitcast_convert_type select_and_gather_add""",
+        Kind.NEGATION: "neg",
         Kind.CAST: "convert_element_type reduce_precision",
         Kind.SCALING: "mul div sqrt square",
         Kind.ADDITION: "add add_any sub",

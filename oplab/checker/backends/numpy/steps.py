@@ -23,9 +23,10 @@ from oplab.types import is_inexact
 _UFUNC_KINDS = {
     name: kind
     for kind, names in {
-        Kind.EXACT: "absolute fabs negative positive conjugate sign copysign floor ceil rint trunc heaviside equal "
+        Kind.EXACT: "absolute fabs positive conjugate sign copysign floor ceil rint trunc heaviside equal "
         "not_equal less less_equal greater greater_equal isnan isinf isfinite signbit logical_and logical_or "
         "logical_not logical_xor maximum minimum fmax fmin",
+        Kind.NEGATION: "negative",
         Kind.SCALING: "multiply divide square sqrt reciprocal",
         Kind.ADDITION: "add subtract",
         Kind.MATMUL: "matmul vecdot matvec vecmat",
@@ -40,7 +41,7 @@ tril triu vsplit vstack where"""
 _MOVES = {*(getattr(np, name) for name in _MOVE_NAMES.split()), np.lib.stride_tricks.sliding_window_view}
 _COPYING_PADS = ("constant", "edge", "reflect", "symmetric", "wrap")
 _CONSTANTS = (np.zeros_like, np.ones_like, np.empty_like, np.full_like)
-_FUNCTION_KINDS = {
+_FUNCTION_KINDS: dict[Any, Kind] = {
     **dict.fromkeys((np.real, np.imag, np.unique, np.partition, np.nan_to_num, np.nanmax, np.nanmin), Kind.EXACT),
     **dict.fromkeys((np.convolve, np.correlate), Kind.CONVOLUTION),
     **dict.fromkeys((np.inner, np.vdot), Kind.MATMUL),
@@ -184,7 +185,8 @@ class Steps:
         if initial := (ufunc is np.add and options.pop("initial", 0)):
             return self._ufunc(ufunc, method, inputs, options) + initial
         kind = {"add": Kind.SUM, "multiply": Kind.PRODUCT}.get(name, _UFUNC_KINDS.get(name, Kind.OPAQUE))
-        axis, rules = options.get("axis", 0), ()
+        axis = options.get("axis", 0)
+        rules: Sequence[Rule] = ()
         if method == "reduce":
             rules = derivatives.of_reduction(name, axis, options.get("keepdims", False), options.get("where", True))
         elif method == "accumulate" and ufunc is np.add:
@@ -218,9 +220,9 @@ class Steps:
             subscripts, *operands = arguments
             rules = derivatives.of_einsum(subscripts, len(operands))
             return self._compute(Kind.MATMUL, partial(np.einsum, subscripts, **options), operands, rules)
-        if function in COMPOSITES and _takes(COMPOSITES[function], arguments, options):
-            if (result := COMPOSITES[function](*arguments, **options)) is not NotImplemented:
-                return result
+        is_composite = function in COMPOSITES and _takes(COMPOSITES[function], arguments, options)
+        if is_composite and (result := COMPOSITES[function](*arguments, **options)) is not NotImplemented:
+            return result
         nested = [list(arguments), list(options.values())]
 
         def call(*flat: Any) -> Any:
@@ -232,7 +234,8 @@ class Steps:
             self.lose_sight()
         if not any(map(_rounds, leaves(exact))):
             return exact
-        result = self._compute(_FUNCTION_KINDS.get(function, Kind.OPAQUE), call, leaves(nested))
+        rules = (None, lambda grad, y, places, *_: grad[places]) if function is np.bincount else ()
+        result = self._compute(_FUNCTION_KINDS.get(function, Kind.OPAQUE), call, leaves(nested), rules)
         return type(exact)(*result) if hasattr(exact, "_fields") else result
 
 

@@ -73,11 +73,11 @@ class Tape:
             send(_numbers(output), gradient)
         while len(self._steps) > sources:
             step = self._steps.pop()
-            if (gradient := gather(step)) is not None:
+            if (arrived := gather(step)) is not None:
                 for numbers, pullback in step.operands:
                     if pullback is None:
                         raise NoDerivative
-                    send(numbers, pullback(gradient))
+                    send(numbers, pullback(arrived))
         found = [(gather(step), step.shape) for step in reversed(self._steps)]
         return [np.zeros(shape) if gradient is None else gradient for gradient, shape in reversed(found)]
 

@@ -77,6 +77,9 @@ class Traced(NDArrayOperatorsMixin):
     def astype(self, dtype: Any, **options: Any) -> Any:
         return self.trace.cast(self, dtype)
 
+    def fill(self, value: Any) -> None:
+        self[...] = value
+
     def __getitem__(self, index: Any) -> Any:
         return self.trace.move(lambda x: x[plain(index)], self)
 

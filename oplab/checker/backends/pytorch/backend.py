@@ -50,8 +50,8 @@ class Torch(Backend):
     def arithmetic(self) -> Arithmetic:
         backends = torch.backends
         settings: dict[str, tuple[Any, ...]] = {
-            "cuda": (backends.cuda.matmul, backends.cudnn.conv),  # type: ignore[attr-defined]
-            "cpu": (backends.mkldnn.matmul, backends.mkldnn.conv),  # type: ignore[attr-defined]
+            "cuda": (backends.cuda.matmul, backends.cudnn.conv),
+            "cpu": (backends.mkldnn.matmul, backends.mkldnn.conv),
         }
         cuts = [_CUTS.get(each.fp32_precision, FLOAT64) for each in settings.get(self.device.type, ())]
         return Arithmetic(FLOAT64, FLOAT64, *cuts)

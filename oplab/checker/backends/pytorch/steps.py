@@ -19,7 +19,7 @@ aten = torch.ops.aten
 _KINDS = {
     name: kind
     for kind, names in {
-        Kind.EXACT: """abs neg sign sgn copysign floor ceil round trunc frac maximum minimum fmax fmin max min amax amin
+        Kind.EXACT: """abs sign sgn copysign floor ceil round trunc frac maximum minimum fmax fmin max min amax amin
         aminmax cummax cummin clamp clamp_min clamp_max relu hardtanh threshold threshold_backward hardtanh_backward
         where masked_fill masked_scatter masked_select fill zero clone copy cat stack flip roll repeat tril triu
         constant_pad_nd reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d
@@ -31,6 +31,7 @@ _KINDS = {
         searchsorted bucketize zeros ones full empty zeros_like ones_like full_like empty_like new_zeros new_ones
         new_full new_empty new_empty_strided empty_strided scalar_tensor eye resize set complex _conj_physical
         _local_scalar_dense lift_fresh_copy""",
+        Kind.NEGATION: "neg",
         Kind.CAST: "_to_copy convert_element_type",
         Kind.SCALING: "mul div sqrt reciprocal",
         Kind.ADDITION: "add sub rsub",
@@ -91,7 +92,7 @@ class _Steps(TorchDispatchMode):
         def part(at: int, *operands: Any) -> Any:
             return aten.convolution_backward(*operands, *geometry[:-1], [at == each for each in range(3)])[at]
 
-        parts = (
+        parts: tuple[tuple[Kind, Callable[..., Any], Any], ...] = (
             (Kind.CONVOLUTION, lambda g, w: part(0, g, x, w), (grad, weight)),
             (Kind.CONVOLUTION, lambda g, v: part(1, g, v, weight), (grad, x)),
             (Kind.SUM, lambda g: g.sum([0, *range(2, g.ndim)]), (grad,)),
@@ -143,7 +144,8 @@ def _decompositions() -> Any:
     return {
         op: function
         for op, function in decomposition_table.items()
-        if not (getattr(function, "__module__", "") == "torch._refs" and torch.Tag.pointwise in op.tags)
+        if isinstance(op, torch._ops.OpOverload)
+        and not (getattr(function, "__module__", "") == "torch._refs" and torch.Tag.pointwise in op.tags)
         and not op._schema.is_mutable
         and not op.name().startswith(("prims::", "aten::fft", "aten::_fft"))
     }

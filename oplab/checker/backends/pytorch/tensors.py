@@ -14,7 +14,10 @@ from oplab.types import BFLOAT16, FLOAT8_DTYPES
 _NAMES = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 bfloat16 float32 float64 complex64 complex128"
 TORCH_DTYPES: dict[np.dtype, torch.dtype] = {np.dtype(name): getattr(torch, name) for name in _NAMES.split()}
 TORCH_DTYPES |= {dtype: getattr(torch, str(dtype)) for dtype in FLOAT8_DTYPES if hasattr(torch, str(dtype))}
-_AS_INTEGERS = {BFLOAT16: np.dtype("int16"), **dict.fromkeys(FLOAT8_DTYPES, np.dtype("int8"))}
+_AS_INTEGERS: dict[np.dtype | None, np.dtype] = {
+    BFLOAT16: np.dtype("int16"),
+    **dict.fromkeys(FLOAT8_DTYPES, np.dtype("int8")),
+}
 """PyTorch does not know that NumPy has these, so they cross as their bits."""
 NUMPY_DTYPES = {theirs: ours for ours, theirs in TORCH_DTYPES.items()}
 
