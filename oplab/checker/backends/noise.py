@@ -9,11 +9,12 @@ import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence
 from enum import Enum, auto
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from oplab.checker.model.constants import AMPLIFICATION, FUNCTION_ULPS
+from oplab.checker.model.constants import AMPLIFICATION, FEW_TERMS, FUNCTION_ULPS
 from oplab.checker.model.precision import FLOAT16, FLOAT32, FLOAT64, Arithmetic, Precision
 from oplab.nesting import leaves, map_leaves, with_leaves
 
@@ -127,7 +128,7 @@ class Noise:
             return exact
         epsilon, stretch = self._operand_epsilon, self._stretch()
         result = operation(*(x if type(x) is float else self._rounded(x, epsilon, stretch) for x in operands))
-        if not bool(xp.all(xp.isfinite(result - exact))):
+        if not self._is_finite(result - exact):
             is_pole = xp.isinf(exact) & ~xp.isinf(result)
             result = xp.where(xp.isfinite(result - exact), result, exact)
             result = xp.where(is_pole, exact, self._past_float64(result, operands))
@@ -149,7 +150,7 @@ class Noise:
         arrays = [xp.asarray(x, dtype=result.dtype) if type(x) is float else x for x in operands]
         arrays = [xp.where(xp.isfinite(x), x, 0.0) for x in arrays] if not self._is_finite(result) else arrays
         # Scaled, so that the squares stay in range.
-        peaks = [float(xp.max(abs(x))) or 1.0 for x in arrays]
+        peaks = [float(abs(x).max()) or 1.0 for x in arrays]
         peaks = peaks if cut else [max(peaks)] * len(peaks)
         scale = math.prod(peaks) if cut else peaks[0]
         units = [x / peak for x, peak in zip(arrays, peaks, strict=True)]
@@ -159,13 +160,21 @@ class Noise:
         flipped = 1 if cut else len(units)
         halves = operation(*map(self._half_negated, units[:flipped]), *units[flipped:]) / 2
         size = xp.sqrt(squares + halves * halves + xp.where(xp.isfinite(result), result / scale, 0.0) ** 2)
-        errors = operation(*self._term_errors(units, epsilon * float(xp.max(size)), bool(cut)))
-        result = result + (errors * size * (AMPLIFICATION * epsilon / 2) * (scale if scale < math.inf else 0))
+        errors = operation(*self._term_errors(units, epsilon * float(size.max()), bool(cut)))
+        if not cut and self.arithmetic.steps != self.arithmetic.sums:
+            # A few terms may be added as they are written, each step rounded. So are overlapping windows.
+            counts = operation(*(xp.astype(x != 0, x.dtype) for x in units))
+            epsilon = xp.where((counts > 2) & (counts <= FEW_TERMS), self.arithmetic.steps.epsilon / 2, epsilon)
+        result = result + (errors * size * epsilon * (AMPLIFICATION / 2 * scale if scale < math.inf else 0))
         if scale * _size(units[0]) > self.largest:
             # A product, or a running sum in some order, may overflow where the total does not.
             at_risk = operation(*map(abs, arrays)) > self.largest
             result = xp.where(at_risk, math.nan, result)
-        if cut and scale * self._least(squares) < self.arithmetic.sums.tiny / epsilon:
+        if (
+            cut
+            and scale * self._least(squares) < self.arithmetic.sums.tiny / self.arithmetic.sums.epsilon
+            and self.rng.random() < 0.5
+        ):
             result = result + errors * (AMPLIFICATION * self.arithmetic.sums.underflow)
         return self._stored(result, self.arithmetic.steps.epsilon)
 
@@ -266,15 +275,15 @@ class Noise:
         if epsilon or own != FLOAT64:
             result = self._rounded(result, epsilon, self._stretch())
         size = abs(result)
-        if not float(xp.max(size)) <= self.largest:
+        if not float(size.max()) <= self.largest:
             result = xp.where(size > self.largest, result * math.inf, result)
-        if float(xp.min(size)) < steps.tiny and not self._is_complex(result):
+        if float(size.min()) < steps.tiny and not self._is_complex(result):
             result = xp.where(size < steps.tiny, self._underflowed(result), result)
         return result
 
     def _underflowed(self, x: Any) -> Any:
         """What vanishes may also change its sign, as a zero falls on either side of a kink."""
-        steps, gone = self.arithmetic.steps, self.rng.choice([1.0, 0.0, -1.0]).item()
+        steps, gone = self.arithmetic.steps, float(self.rng.integers(-1, 2))
         if steps != FLOAT16:
             return x * gone
         spacing = steps.underflow * 2 * self._stretch()
@@ -287,7 +296,7 @@ class Noise:
         if not self._rounds(result) or not _size(result):
             return result
         size = abs(result)
-        if float(xp.min(size)) > 0 and float(xp.max(size)) < math.inf:
+        if float(size.min()) > 0 and float(size.max()) < math.inf:
             return result
         is_ordinary: Any = True
         for x in operands:
@@ -298,24 +307,22 @@ class Noise:
     # Small questions about arrays
 
     def _rounds(self, value: Any) -> bool:
-        return hasattr(value, "dtype") and "float" in str(value.dtype).replace("complex", "float")
+        return hasattr(value, "dtype") and _precision_of(value.dtype) is not None
 
     def _is_complex(self, value: Any) -> bool:
         return type(value) is not float and value.dtype in (self.xp.complex128, self.xp.complex64)
 
     def _is_finite(self, x: Any) -> bool:
-        return bool(self.xp.all(self.xp.isfinite(x)))
+        return bool(self.xp.isfinite(x).all())
 
     def _precision(self, x: Any) -> Precision:
-        if type(x) is float or x.dtype == self.xp.float64 or not self._rounds(x):
-            return FLOAT64
-        return Precision.of(np.dtype(str(x.dtype).removeprefix("torch.")))
+        return (type(x) is not float and _precision_of(x.dtype)) or FLOAT64
 
     def _rms(self, x: Any) -> float:
-        return math.sqrt(float(self.xp.mean(x * x)))
+        return math.sqrt(float((x * x).sum()) / _size(x))
 
     def _least(self, squares: Any) -> float:
-        return math.sqrt(float(self.xp.min(squares)))
+        return math.sqrt(float(squares.min()))
 
     def _half_negated(self, x: Any) -> Any:
         """Along one axis, taken at random, as the operation does not say which it adds over."""
@@ -337,6 +344,13 @@ def saving_values(noise: Noise | None) -> Iterator[None]:
         noise.saves_values = False
 
 
+@cache
+def _precision_of(dtype: Any) -> Precision | None:
+    """Of a dtype of NumPy or PyTorch, if it rounds."""
+    name = str(dtype).removeprefix("torch.")
+    return Precision.of(np.dtype(name)) if "float" in name or "complex" in name else None
+
+
 def _size(x: Any) -> int:
     return math.prod(getattr(x, "shape", ()))
 
@@ -347,7 +361,7 @@ def _rounding_error(xp: Any, x: Any, epsilon: float, stretch: float) -> Any:
     scaled = x * stretch
     large = scaled * (epsilon / FLOAT64.epsilon)
     error = (((large + scaled) - large) - scaled) * (AMPLIFICATION / stretch)
-    return error if math.isfinite(float(xp.sum(error))) else xp.where(xp.isfinite(error), error, 0.0)
+    return error if math.isfinite(float(error.sum())) else xp.where(xp.isfinite(error), error, 0.0)
 
 
 _RULES: dict[Kind, Callable[[Noise, Operation, list[Any]], Any]] = {

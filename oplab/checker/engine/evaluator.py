@@ -57,7 +57,10 @@ class Evaluator:
         try:
             if skipped := trial.run_reference():
                 return skipped
-            trial.judge_forward(evidence[part], scope.focus is None or example.size < LARGE, self.variant_first)
+            if scope.trusts_forward and not scope.forward_only and not example.earlier:
+                trial.call_forward()
+            else:
+                trial.judge_forward(evidence[part], scope.focus is None or example.size < LARGE, self.variant_first)
             if self.case.backward and not scope.forward_only:
                 part = "backward"
                 gradients = trial.judge_backward(evidence[part])

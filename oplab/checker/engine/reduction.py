@@ -94,7 +94,7 @@ class Reduction:
         return False
 
     def _fails_alike(self, example: Example) -> bool:
-        outcome = self._run(example, focus_of(self.steps[-1]))
+        outcome = self._run(example, focus_of(self.steps[-1]), is_hurried=True)
         return isinstance(outcome, Failure) and outcome.is_like(self.steps[-1])
 
     def _run(self, example: Example, focus: Focus | None = None, **options: Any) -> Outcome:
@@ -131,7 +131,10 @@ class Reduction:
         ):
             raise BudgetSpent
         for _ in range(self.tries):
-            if isinstance(outcome := self._run(example, focus, is_hurried=self.is_hurried), Failure):
+            if isinstance(
+                outcome := self._run(example, focus, is_hurried=self.is_hurried, trusts_forward=self.is_hurried),
+                Failure,
+            ):
                 return outcome
         return None
 
@@ -208,7 +211,9 @@ class Reduction:
         }
         larger = None if last.example.domain.opaque else resized(last.example, grown)
         for earlier in filter(None, [larger and with_other_values(larger), *self.recent]):
-            outcome = self._run(last.example.changed(earlier=earlier.changed(earlier=None, upstream=None)))
+            outcome = self._run(
+                last.example.changed(earlier=earlier.changed(earlier=None, upstream=None)), is_hurried=True
+            )
             if isinstance(outcome, Failure) and outcome.is_like(last) and _differs_materially(outcome, last):
                 message = f"{outcome.message}; the result depends on the call before"
                 self.steps.append(replace(outcome, message=message, change="the call before was added"))

@@ -123,7 +123,7 @@ def derivative_of(
         return gradients(arrays, upstream, noise, widening)
 
     def jittered(arrays: Arrays, share: float, seed: int) -> list[np.ndarray]:
-        rng = np.random.default_rng(seed)
+        rng = example.rng(seed)
 
         def moved(each: Arrays) -> Arrays:
             return [widened(x) * (1 + share * rng.standard_normal(x.shape)) if is_inexact(x.dtype) else x for x in each]

@@ -13,6 +13,8 @@ class Scope:
     forward_only: bool = False
     is_hurried: bool = False
     """Whether a gross error may fail on few runs. What shrinking finds that way is judged again in full."""
+    trusts_forward: bool = False
+    """Whether the forward's values go unjudged, unless it is `forward_only`."""
     precision: str | None = None
     """To judge it as if this had been declared."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import cache
 
 import numpy as np
 
@@ -14,6 +15,7 @@ AROUND_INPUTS, IN_OUTPUTS, IN_OUTPUTS_AGAIN, IN_FREE_MEMORY = 0x11, 0x1A, 0x25, 
 _QUIET_NAN = {2: 0x7E00, 4: 0x7FC00000, 8: 0x7FF8000000000000}
 
 
+@cache
 def _poison(dtype: np.dtype, mark: int) -> np.ndarray:
     """A NaN that carries `mark`; for other dtypes, `mark` in every byte."""
     if is_float(dtype):
@@ -21,6 +23,7 @@ def _poison(dtype: np.dtype, mark: int) -> np.ndarray:
     return np.frombuffer(bytes([mark]) * dtype.itemsize, _bits(dtype)).reshape(())
 
 
+@cache
 def _bits(dtype: np.dtype) -> np.dtype:
     return np.dtype(f"{'u' if dtype.itemsize in (1, 2, 4, 8) else 'S'}{dtype.itemsize}")
 

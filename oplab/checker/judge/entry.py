@@ -119,12 +119,14 @@ class EntryCheck:
 
     def _allow_for_each_member(self) -> None:
         """The entries of a group round one by one, though their slopes may cancel."""
-        if (count := self.direction.amounts.size) > 1:
-            member = EntryCheck(self.claim, self.flat.coordinate(self.direction.first))
+        members = np.r_[self.direction.entries]
+        if members.size > 1:
+            steepest = members[np.argmax(abs(self.claim.values[members]))]
+            member = EntryCheck(self.claim, self.flat.coordinate(int(steepest)))
             if math.isfinite(member.measure(constants.FIRST_RUNS).slope):
                 member._allow_for_curvature()
                 member._allow_for_rounded_inputs()
-                self.finding.allowance += count * member.finding.allowance
+                self.finding.allowance += members.size * member.finding.allowance
 
     def _varies_within_a_step(self) -> bool:
         """Whether the shortest steps change it as much as far longer ones, as they do a sine of 1e14."""

@@ -76,7 +76,7 @@ class Suspects:
 
     def first_runs(self) -> bool:
         """Whether any is left."""
-        while self.allowance.ensemble.runs < constants.FIRST_RUNS:
+        while self.allowance.ensemble.runs < constants.FIRST_RUNS and not self._is_plain():
             if not self.count():
                 return False
             self.allowance.run()
@@ -95,9 +95,12 @@ class Suspects:
         return bool(left)
 
     def _is_plain(self) -> bool:
-        return self.is_hurried and any(
-            np.any(self.judged[at] & (errors > constants.PLAINLY_WRONG * self.allowance.of(at)))
-            for at, errors in enumerate(self.errors)
+        """The fewer the runs, the larger the error has to be."""
+        if not self.is_hurried or not (runs := self.allowance.ensemble.runs):
+            return False
+        factor = constants.PLAINLY_WRONG ** max(constants.FIRST_RUNS / runs, 1)
+        return any(
+            np.any(self.judged[at] & (errors > factor * self.allowance.of(at))) for at, errors in enumerate(self.errors)
         )
 
     def _is_gross(self) -> bool:
@@ -135,7 +138,7 @@ class Suspects:
             self._measure_the_rest(self.judged)
             # The weights stay as they are now, so that further runs are weighed as the result is.
             bias = self._bias(at)
-            for _ in range(constants.PATIENCE):
+            for _ in range(constants.FIRST_RUNS if self.is_hurried else constants.PATIENCE):
                 if _exceeds(bias, got):
                     bias.add_run(self.allowance.run()[at])
             if _exceeds(bias, got):

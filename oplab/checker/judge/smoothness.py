@@ -73,10 +73,10 @@ def other_kinks_meet(claim: Claim, direction: Direction, rows: np.ndarray, error
     if flat.values.size <= max(direction.amounts.size, 2):
         return False
     weight = magnitude(claim.differences.weights)
-    has_ties = not claim.is_hurried and np.count_nonzero(flat.values == flat.values[direction.first]) > 1
+    trials = 2 if claim.is_hurried or flat.values.size >= constants.LARGE else 8
     # A zero moves by the size of its neighbours, and then by less than the smallest of them.
     scales = [1.0] if flat.values.all() else sorted({1.0, flat.crowding})
-    for closer in scales * (8 if has_ties else 2):
+    for closer in scales * trials:
         first, second = flat.dense(rng).amounts, flat.dense(rng).amounts
         for amounts in (first, second):
             amounts[direction.entries] = 0

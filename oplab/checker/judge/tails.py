@@ -32,14 +32,14 @@ def sensitivities(oracle: Oracle, arrays: Arrays) -> list[np.ndarray] | None:
     assert oracle.jittered
     share = oracle.precision.epsilon**0.5
     try:
-        still, *moved = (oracle.jittered(arrays, share * bool(seed), seed) for seed in range(3))
+        still, *moved = (oracle.jittered(arrays, share * bool(seed), seed) for seed in range(constants.MOVES + 1))
     except Exception:
         return None
     found = []
-    for base, one, other in zip(still, *moved, strict=True):
-        change = np.maximum(abs(one - base), abs(other - base))
-        # A change as large as the entry is a kink's, unless it vanishes with the move.
-        is_jump = change > share**0.25 * max(magnitude(one), magnitude(other), share**0.25)
+    for base, *others in zip(still, *moved, strict=True):
+        change = np.max([abs(each - base) for each in others], axis=0)
+        # A change as large as the gradient is a kink's.
+        is_jump = change > share**0.25 * max(*map(magnitude, others), share**0.25)
         found.append(np.where(is_jump | ~np.isfinite(change), 0, change / share))
     return found
 

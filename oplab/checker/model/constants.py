@@ -7,6 +7,8 @@ AMPLIFICATION = 4
 of them lies about nine of the real standard deviations out."""
 FUNCTION_ULPS = 2
 """Library functions are not correctly rounded. Amplified, this covers the 4 ulps that CUDA and NumPy document."""
+FEW_TERMS = 9
+"""A 16-bit sum of so many, as over a 3 by 3 window, may round after each. A longer one is accumulated in float32."""
 MOST_STEPS = 3000
 """A NumPy reference with more operations is a loop over elements, too slow to follow. It counts as opaque."""
 
@@ -37,6 +39,8 @@ TAIL_STEEPENING = 1.25
 """... and the second halving does this many times less. For a power, such as `1 / x`, both do the same."""
 SATURATION_GROWTH = 1.2
 """The same for how much a gradient's entry changes with the inputs. Its tail starts sooner, where it nears a limit."""
+MOVES = 4
+"""Random moves that measure that change. One may shift two inputs alike, and so show nothing."""
 TAIL_HALVINGS = 3
 """How far back the size that it died away from is looked for. Further out than that, a tail is zero."""
 

@@ -14,11 +14,11 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 
 def _reduction(ufunc: np.ufunc) -> Callable[..., Any]:
-    return lambda a, axis=None, **options: ufunc.reduce(a, axis, **options)
+    return lambda a, axis=None, dtype=None, **options: ufunc.reduce(a, axis, dtype, **options)
 
 
 def _running(ufunc: np.ufunc) -> Callable[..., Any]:
-    return lambda a, axis=None, **options: ufunc.accumulate(a.ravel() if axis is None else a, axis or 0, **options)
+    return lambda a, axis=None, dtype=None: ufunc.accumulate(a.ravel() if axis is None else a, axis or 0, dtype)
 
 
 def _count(a: Any, axis: Any) -> int:

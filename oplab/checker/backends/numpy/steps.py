@@ -220,7 +220,7 @@ class Steps:
             subscripts, *operands = arguments
             rules = derivatives.of_einsum(subscripts, len(operands))
             return self._compute(Kind.MATMUL, partial(np.einsum, subscripts, **options), operands, rules)
-        is_composite = function in COMPOSITES and _takes(COMPOSITES[function], arguments, options)
+        is_composite = function in COMPOSITES and _takes(function, len(arguments), tuple(options))
         if is_composite and (result := COMPOSITES[function](*arguments, **options)) is not NotImplemented:
             return result
         nested = [list(arguments), list(options.values())]
@@ -270,10 +270,8 @@ def _pad_mode(array: Any, pad_width: Any, mode: Any = "constant", **_: Any) -> A
     return mode
 
 
-_signature = cache(inspect.signature)
-
-
-def _takes(function: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]) -> bool:
+@cache
+def _takes(function: Any, count: int, names: tuple[str, ...]) -> bool:
     with contextlib.suppress(TypeError):
-        return bool(_signature(function).bind(*arguments, **options))
+        return bool(inspect.signature(COMPOSITES[function]).bind(*range(count), **dict.fromkeys(names)))
     return False

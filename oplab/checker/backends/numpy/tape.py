@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import heapq
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -51,7 +52,8 @@ class Tape:
 
         def send(numbers: np.ndarray, terms: Any) -> None:
             if numbers.shape != np.shape(terms):
-                numbers, terms = np.broadcast_arrays(numbers, terms)
+                zeros = np.zeros(np.broadcast_shapes(numbers.shape, np.shape(terms)), np.int8)
+                numbers, terms = numbers + zeros, terms + zeros
             if last := int(numbers.max(initial=0)):
                 heapq.heappush(pending, (-last, next(order), numbers.ravel(), np.ravel(terms)))
 
@@ -67,7 +69,7 @@ class Tape:
             if not found:
                 return None
             places, terms = found[0] if len(found) == 1 else map(np.concatenate, zip(*found, strict=True))
-            return total(places, terms, int(np.prod(step.shape))).reshape(step.shape)
+            return total(places, terms, math.prod(step.shape)).reshape(step.shape)
 
         for output, gradient in seeds:
             send(_numbers(output), gradient)
