@@ -2,8 +2,8 @@
 
     python -m benchmarks.op_db [--samples 6] [--only TEXT] [--part 0/2]
 
-It needs `expecttest`, which the database imports. Each accusation is printed with the size of the error, as measured
-here without oplab, so that it can be told whether accuracy was really lost.
+It needs `expecttest`, which the database imports. Each accusation is printed with its error over that of the same
+function computed one precision up and rounded once, as measured without oplab's judge.
 """
 
 from __future__ import annotations
@@ -23,10 +23,13 @@ import oplab
 from oplab.adapters import from_torch
 from oplab.checker.backends.pytorch.tensors import to_array
 from oplab.checker.model import settings
+from oplab.nesting import leaves
 
 DTYPES = (torch.float32, torch.bfloat16)
 OF_THE_DTYPE = ("nextafter", "frexp", "view_as_complex", "linalg.matrix_rank", "linalg.pinv", "pinverse", "hash_tensor")
 """Their definitions depend on the dtype, so float64 gives another function."""
+WITH_STATISTICS = ("_norm", "_legit", "_with_update", "lstsq")
+"""Only their first output has a gradient, and `from_torch` takes all or none."""
 UNDEFINED = ("empty", "new_empty", "resize", "as_strided", "jiterator")
 """Their results depend on memory that the inputs' values do not describe."""
 
@@ -47,23 +50,39 @@ def calls(info: Any, dtype: torch.dtype, count: int) -> Iterator[tuple[Callable[
             continue
 
         def function(*tensors: Any, flat: Any = flat, structure: Any = structure, places: Any = places, sample: Any = sample) -> Any:
-            given = dict(zip(places, tensors, strict=True))
+            # Running statistics are updated in place.
+            given = {at: x if flat[at].requires_grad else x.clone() for at, x in zip(places, tensors, strict=True)}
             # A dtype among the arguments follows the tensors'.
             others = [tensors[0].dtype if x is dtype else x.detach().clone() if torch.is_tensor(x) else x for x in flat]
             first, rest, named = pytree.tree_unflatten([given.get(at, x) for at, x in enumerate(others)], structure)
-            return sample.output_process_fn_grad(info.op(first, *rest, **named))
+            outputs = pytree.tree_leaves(sample.output_process_fn_grad(info.op(first, *rest, **named)))
+            return outputs[:1] if info.name.endswith(WITH_STATISTICS) else outputs
 
         arrays = [np.array(to_array(flat[at]), order="C") for at in places]
         yield function, arrays, [position for position, at in enumerate(places) if not flat[at].requires_grad]
 
 
-def size_of(report: oplab.Report) -> str:
+def loss_of_accuracy(function: Callable[..., Any], frozen: list[int], report: oplab.Report) -> str:
+    """Beside the same function computed one precision up and rounded once, on the same example."""
     assert report.counterexample
     failure = report.counterexample.failure
-    if failure.got is None or failure.expected is None or failure.got.shape != failure.expected.shape:
-        return ""
-    got, expected = (each.astype(np.complex128) for each in (failure.got, failure.expected))
-    return f" [off by {np.nanmax(abs(got - expected)) / np.nanmax(abs(expected)):.1e} of the largest]"
+
+    def rounded_once(*tensors: Any) -> Any:
+        dtype = tensors[0].dtype
+        outputs = function(*(x.to(torch.float32 if dtype == torch.bfloat16 else torch.float64) for x in tensors))
+        return [y.to(dtype) if torch.is_tensor(y) and y.is_floating_point() else y for y in outputs]
+
+    def result(of: Callable[..., Any], arrays: list[np.ndarray]) -> np.ndarray:
+        adapter = from_torch(of, no_grad=frozen)
+        if failure.position is None:
+            return np.concatenate([np.ravel(y).astype(np.complex128) for y in leaves(adapter(*arrays))])
+        upstream = [g if g is None else g.astype(arrays[0].dtype) for g in failure.example.upstream or ()]
+        return adapter.backward(upstream, None, tuple(arrays))[failure.position].astype(np.float64)
+
+    arrays = failure.example.arrays
+    exact = result(function, [x.astype(np.float64) for x in arrays])
+    own, best = (np.linalg.norm(result(each, [x.copy() for x in arrays]) - exact) for each in (function, rounded_once))
+    return f"its error is {own / best:.1f} times that of rounding once"
 
 
 def main() -> None:
@@ -84,17 +103,19 @@ def main() -> None:
             continue
         if not any(text in info.full_name for text in options.only.split(",")):
             continue
-        reports = []
+        reports, losses = [], []
         for function, arrays, frozen in calls(info, dtype, options.samples):
             adapter = from_torch(function, no_grad=frozen)
             try:
                 reports.append(oplab.check(adapter, oplab.Example(*arrays), reference=adapter, seed=0, examples=1))
+                if reports[-1].verdict == "fail":
+                    losses.append(f"{reports[-1].summary}; {loss_of_accuracy(function, frozen, reports[-1])}")
             except oplab.OplabError as error:
                 print(f"refused  {info.full_name} {dtype}: {error}")
         samples.update(report.verdict for report in reports)
-        if (accused := next((report for report in reports if report.verdict == "fail"), None)) is not None:
-            print(f"accused  {info.full_name} {dtype}: {accused.summary}{size_of(accused)}", flush=True)
-        functions["fail" if accused is not None else "pass" if any(reports) else "inconclusive"] += bool(reports)
+        if losses:
+            print(f"accused  {info.full_name} {dtype}: {losses[0]}", flush=True)
+        functions["fail" if losses else "pass" if any(reports) else "inconclusive"] += bool(reports)
     print(f"functions, by dtype: {dict(functions)}; samples: {dict(samples)}")
 
 

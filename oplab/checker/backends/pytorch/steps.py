@@ -66,7 +66,7 @@ class _Steps(TorchDispatchMode):
             self.noise.is_complete = False
         if op.is_view or torch.Tag.nondeterministic_seeded in op.tags or torch.Tag.inplace_view in op.tags:
             return op(*args, **kwargs)
-        if name in _WRITTEN_OUT:
+        if name in _WRITTEN_OUT and not op._schema.is_mutable:
             with self:
                 if (result := _WRITTEN_OUT[name](*args, **kwargs)) is not NotImplemented:
                     return result
@@ -131,7 +131,7 @@ def _leaves_pytorch(name: str, args: Any) -> bool:
 def _kind(name: str, args: Any, kwargs: dict[str, Any]) -> Kind | None:
     if name in ("index_put", "_index_put_impl"):
         return Kind.SUM if len(args) > 3 and args[3] else Kind.EXACT
-    if kwargs.get("rounding_mode") or kwargs.get("decimals"):
+    if kwargs.get("decimals"):
         return Kind.FUNCTION
     return Kind.OPAQUE if name == "scatter" and "reduce" in kwargs else _KINDS.get(name)
 
@@ -172,7 +172,14 @@ def _convolution(x: Any, weight: Any, bias: Any, *geometry: Any) -> Any:
     return aten.convolution(x, weight, None, *geometry) + bias.reshape(-1, *[1] * (x.ndim - 2))
 
 
+def _divide(x: Any, y: Any, *, rounding_mode: str | None = None, **others: Any) -> Any:
+    if rounding_mode is None or others or not (_rounds(x) or _rounds(y)):
+        return NotImplemented
+    return getattr(x / y, rounding_mode)()
+
+
 _WRITTEN_OUT: dict[str, Callable[..., Any]] = {
+    "div": _divide,
     "mean": _mean,
     "var_mean": _variance_and_mean,
     "var": lambda *args, **kwargs: _variance_and_mean(*args, **kwargs)[0],
