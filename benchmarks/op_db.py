@@ -38,7 +38,9 @@ def is_random(info: Any) -> bool:
     return "wrapper_set_seed" in getattr(getattr(info.op, "__code__", None), "co_names", ())
 
 
-def calls(info: Any, dtype: torch.dtype, count: int) -> Iterator[tuple[Callable[..., Any], list[np.ndarray], list[int]]]:
+def calls(
+    info: Any, dtype: torch.dtype, count: int
+) -> Iterator[tuple[Callable[..., Any], list[np.ndarray], list[int]]]:
     """For samples spread over those that it has: a function of the float tensors, them, and those with no gradient."""
     has_gradient = info.supports_autograd and dtype in info.supported_backward_dtypes("cpu")
     torch.manual_seed(0)
@@ -49,7 +51,9 @@ def calls(info: Any, dtype: torch.dtype, count: int) -> Iterator[tuple[Callable[
         if not places or any(torch.is_tensor(x) and x.layout != torch.strided for x in flat):
             continue
 
-        def function(*tensors: Any, flat: Any = flat, structure: Any = structure, places: Any = places, sample: Any = sample) -> Any:
+        def function(
+            *tensors: Any, flat: Any = flat, structure: Any = structure, places: Any = places, sample: Any = sample
+        ) -> Any:
             # Running statistics are updated in place.
             given = {at: x if flat[at].requires_grad else x.clone() for at, x in zip(places, tensors, strict=True)}
             # A dtype among the arguments follows the tensors'.

@@ -3,6 +3,8 @@
 import numba
 import numpy as np
 
+import oplab
+
 
 @numba.njit
 def naive_softmax(x, y):
@@ -34,3 +36,11 @@ def double_backward(grad, output, inputs):
 
 def double_in_memory_order(x):
     return 2 * np.ravel(x, "K").reshape(x.shape)
+
+
+def normal(*shape, dtype="float32", seed=0):
+    return np.random.default_rng(seed).standard_normal(shape).astype(dtype)
+
+
+def verdict(*arguments, examples=40, **keywords):
+    return oplab.check(*arguments, examples=examples, seed=0, **keywords).verdict

@@ -26,7 +26,7 @@ def test_the_sample_still_holds():
 @pytest.mark.parametrize(
     ("forward", "backward", "message"),
     [
-        (lambda x: cube(x) * np.float32(1.001), cube_backward, "forward: output.* where golden-v1.oplab has"),
+        (lambda x: cube(x) * np.float32(1.001), cube_backward, "forward: 8.008 where golden-v1.oplab has 8.0"),
         (lambda x: cube(x)[:, None], cube_backward, r"output is float32\[\d+, 1\]"),
         (lambda x: cube(x).astype(float), cube_backward, "float64"),
         (lambda x: (cube(x), x + 1), cube_backward, "2 output"),

@@ -57,9 +57,11 @@ def test_a_rewrite_is_checked_against_the_original():
     assert [node.op for node in found.graph.nodes] == ["linear", "abs"]
 
 
-def test_an_unstable_graph_of_sound_nodes_is_blamed_where_it_first_goes_wrong():
+def test_an_unstable_rewrite_of_sound_nodes_is_blamed_where_it_first_goes_wrong():
     graph = oplab.trace(lambda x: ops.negative(ops.log(ops.exp(x))), X)
-    assert check(graph, low=0, high=200).counterexample.node == "log"
+    original = oplab.trace(lambda x: ops.negative(ops.abs(x)), X)
+    assert check(graph, reference=original, low=1, high=200).counterexample.node == "log"
+    assert check(graph, low=1, high=200).passed, "by itself, it overflows where its definition would"
 
 
 def test_sizes_are_named_after_the_inputs():

@@ -238,7 +238,7 @@ def test_an_operator_is_checked_kernel_shape_rule_and_gradient():
         ((lambda: 1,), {"like": ops.softmax}, r"does not agree with softmax\(x, axis=-1\)"),
         ((softmax,), {"like": ops.softmax, "sizes": {"heads": 2}}, "sizes= names 'heads'"),
         ((softmax,), {"like": ops.softmax, "attrs": {"dim": 0}}, "no attribute 'dim'"),
-        ((np.fft.fft, [floats("n")]), {"reference": np.fft.fft}, "return arrays of real numbers"),
+        ((lambda x: x.astype(object), [floats("n")]), {"reference": np.copy}, "return arrays of numbers"),
     ],
 )
 def test_bad_use_names_the_fix(arguments, keywords, fix):

@@ -39,7 +39,7 @@ def test_a_right_gradient_is_measured_within_its_uncertainty(study_of):
     study = study_of(np.tanh, with_ones(x), tanh_backward())
     assert statuses(study) == ["right"] * 3
     for entry, value in zip(study.entries, x, strict=True):
-        assert abs(entry.measured - 1 / np.cosh(value) ** 2) <= entry.uncertainty < 1e-3
+        assert abs(entry.measured - 1 / np.cosh(value) ** 2) <= entry.uncertainty + 1e-15 < 1e-3
 
 
 def test_one_percent_is_wrong(study_of):

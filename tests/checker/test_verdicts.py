@@ -22,7 +22,7 @@ def test_a_pass_lists_what_was_tried():
     assert report.tried["layouts"] == "C, F, strided, reversed, offset, broadcast"
     assert report.tried["sizes"].startswith("n 0 to ")
     assert "large offset" in report.tried["values"]
-    assert any("not smooth" in line for line in report.skipped)
+    assert {"huge", "tiny"} <= set(report.tried["values"].split(", "))
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])

@@ -12,6 +12,7 @@ import numpy as np
 
 from oplab.checker.backends.protocol import Backend
 from oplab.checker.model.example import arrays_in
+from oplab.checker.model.failure import NoDerivative
 from oplab.checker.model.parameters import Parameters, name_of
 from oplab.errors import DefinitionError
 from oplab.nesting import leaves, with_leaves
@@ -69,18 +70,13 @@ class Adapter:
         """One gradient or `None` for each input. The forward runs again, for the framework to record it."""
         inputs, known = tuple(inputs), self.parameters.keywords
         attrs = {name: value for name, value in attrs.items() if known is None or name in known}
-        wanted, gradients = self.wanted(inputs, attrs), {}
-        if wanted:
-            with self.backend.refusals():
-                found = self.backend.differentiate(partial(self.outputs, **attrs), inputs, wanted, leaves(grad))
-            gradients = dict(zip(wanted, found, strict=True))
+        if not (wanted := self.wanted(inputs, attrs)):
+            raise NoDerivative
+        with self.backend.refusals():
+            found = self.backend.differentiate(partial(self.outputs, **attrs), inputs, wanted, leaves(grad))
+        gradients = dict(zip(wanted, found, strict=True))
         nested = with_leaves(inputs, map(gradients.get, range(len(leaves(inputs)))))
         return tuple(each if arrays_in(argument) else None for each, argument in zip(nested, inputs, strict=True))
-
-    def is_frozen(self, count: int) -> bool:
-        """Whether `no_grad` names each of so many inputs, so that there is no backward to ask for."""
-        names = [*self.parameters.argument_names(count - len(self.extra_inputs)), *self.extra_inputs]
-        return all({position, name} & {*self.no_grad} for position, name in enumerate(names))
 
     def wanted(self, inputs: tuple[Any, ...], attrs: Mapping[str, Any]) -> list[int]:
         """Which leaves of `inputs` to differentiate by."""

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from oplab.checker.backends.noise import Noise
-from oplab.checker.model.failure import NotTried
+from oplab.checker.model.failure import NoDerivative, NotTried
 from oplab.checker.model.precision import Arithmetic
 from oplab.nesting import map_leaves
 
@@ -55,13 +55,13 @@ class Backend(Protocol):
         noise: Noise | None = None,
     ) -> list[np.ndarray | None]:
         """The gradients of the `wanted` leaves of `inputs`, given one for each float output; `None` for none."""
-        return [None] * len(wanted)
+        raise NoDerivative
 
     def pullback(
         self, function: Callable[..., list[Any]], inputs: tuple[Any, ...], wanted: Sequence[int], upstream: list[Any]
     ) -> list[Any]:
         """The same on the backend's own arrays, in a way that can be differentiated again."""
-        raise NotTried("its backward cannot be differentiated", is_about_build=False)
+        raise NoDerivative("its backward cannot be differentiated")
 
     def with_noise(self, function: Callable[..., Any], noise: Noise) -> Callable[..., Any]:
         """`function` of the backend's arrays, with each of its steps shown to `noise`."""

@@ -22,7 +22,7 @@ from oplab.checker.judge.differences import Differences, FlatInputs
 from oplab.checker.judge.evidence import Evidence
 from oplab.checker.judge.oracle import Arrays, Oracle, Widening, opaque
 from oplab.checker.model.constants import LARGE
-from oplab.checker.model.failure import Fault
+from oplab.checker.model.failure import Fault, NoDerivative
 from oplab.checker.model.layouts import arrange_like
 from oplab.checker.model.precision import Precision
 from oplab.errors import DefinitionError
@@ -35,6 +35,9 @@ NO_GRADIENT = "the backward gave none"
 class GradientTrial(Trial):
     """Its methods come after `call_forward`."""
 
+    has_backward = True
+    """False for a framework's function that has none. Then only its forward is to be judged."""
+
     def judge_backward(self, evidence: Evidence) -> Gradients:
         """Gives the gradients, or none if there is nothing to differentiate."""
         outputs = leaves(self.result)
@@ -43,7 +46,8 @@ class GradientTrial(Trial):
         gradients = self.call_backward()
         again = self.call_backward(first=False) if self.example.size < LARGE else gradients
         if all(gradient is None for gradient in gradients):
-            if self.example.size and any(output.size for output in outputs) and not self.case.is_built_in:
+            is_owed = (self.has_backward or self.case.reference_backward) and not self.case.is_built_in
+            if is_owed and self.example.size and any(output.size for output in outputs):
                 evidence.skipped[NO_GRADIENT] += 1
         elif not all(
             np.isfinite(each).all()
@@ -68,9 +72,13 @@ class GradientTrial(Trial):
     def call_backward(self, first: bool = True) -> Gradients:
         self.settle_upstream()
         example = self.example
-        gradients = self.runner.backward(
-            with_leaves(self.result, example.upstream or ()), self.result, example.inputs, example.attrs, first
-        )
+        try:
+            gradients = self.runner.backward(
+                with_leaves(self.result, example.upstream or ()), self.result, example.inputs, example.attrs, first
+            )
+        except NoDerivative:
+            self.has_backward = False
+            return [None] * len(example.arrays)
         require_gradient_types(example.arrays, example.names, gradients, example.float_positions)
         return gradients
 

@@ -17,6 +17,7 @@ from oplab.checker.judge.comparison import widened
 from oplab.checker.judge.oracle import Arrays, Oracle, Widening
 from oplab.checker.model.constants import INFINITESIMAL, ROUND_NUMBERS
 from oplab.checker.model.example import Example, with_arrays
+from oplab.checker.model.failure import NoDerivative
 from oplab.checker.model.precision import FLOAT64, Precision
 from oplab.nesting import leaves
 from oplab.operators.kernel import Hook
@@ -102,12 +103,12 @@ class Reference:
             arguments = partial(self.outputs, **example.attrs), inputs, wanted, cast, noise
             found = self.watch.call(self.stage, example.size, self.backend.differentiate, *arguments)
             if any(each is None for each in found):
-                raise LookupError
+                raise NoDerivative
             return [np.asarray(each) for each in found]
 
         try:
             oracle = derivative_of(forward, gradients)
-            return oracle if self.backend.has_own_derivative else _off_kinks(oracle)
+            return oracle if self.backend.has_own_derivative else _off_kinks(oracle, forward)
         except Exception:
             return None
 
@@ -133,16 +134,19 @@ def derivative_of(
     return replace(forward, function=function, value=function(example.arrays), jittered=jittered)
 
 
-def _off_kinks(derivative: Oracle) -> Oracle:
+def _off_kinks(derivative: Oracle, forward: Oracle) -> Oracle:
     """On a kink the chain rule may give no slope of either side. There it is taken just beside the kink instead."""
     example = derivative.example
     arrays = [_just_above(array) if is_inexact(array.dtype) else array for array in example.arrays]
     if all(new is old for new, old in zip(arrays, example.arrays, strict=True)):
         return derivative
     pairs = list(zip(derivative.value, derivative.function(arrays), strict=True))
-    alike = [abs(on - beside) <= FLOAT64.epsilon**0.5 * abs(beside) + INFINITESIMAL**0.25 for on, beside in pairs]
+    alike = [_are_alike(*pair) for pair in pairs]
     if all(each.all() for each in alike):
         return derivative
+    outputs = zip(forward.value, forward.function(arrays), strict=True)
+    if not all(_are_alike(on, beside, 1).all() for on, beside in outputs if is_inexact(on.dtype)):
+        return derivative  # Past a jump, it would be that of another function.
     centres = [
         np.where(is_alike | np.isnan(beside), on, beside) for is_alike, (on, beside) in zip(alike, pairs, strict=True)
     ]
@@ -152,6 +156,10 @@ def _off_kinks(derivative: Oracle) -> Oracle:
         return (shifted if arrays is example.arrays else derivative).function(arrays, noise, widening)
 
     return replace(shifted, function=function)
+
+
+def _are_alike(on: np.ndarray, beside: np.ndarray, floor: float = 0) -> np.ndarray:
+    return np.asarray(abs(on - beside) <= FLOAT64.epsilon**0.5 * (abs(beside) + floor) + INFINITESIMAL**0.25)
 
 
 def _just_above(array: np.ndarray) -> np.ndarray:

@@ -116,7 +116,10 @@ class ByDerivative(GradientJudge):
                 raise self.claim.fault(direction, finding)
 
     def _judge_together(self) -> None:
-        if self.claim.tolerance.is_given or (wrong := self.suspects.common_error()) is None:
+        if self.claim.tolerance.is_given or self.suspects.common_error() is None:
+            return
+        self._take_out_kinks()
+        if (wrong := self.suspects.common_error()) is None:
             return
         direction = self.flat.coordinate(self.spans[wrong.output].start + wrong.mismatch.index[0])
         finding = self._compared(direction)
@@ -128,11 +131,24 @@ class ByDerivative(GradientJudge):
 
     # Kinks
 
+    @property
+    def _step(self) -> float:
+        return constants.KINK_ULPS * self.claim.arithmetic.sums.epsilon
+
+    def _sides(self) -> list[list[np.ndarray]]:
+        """The derivatives on either side of the example, within its rounding."""
+        dense = self.flat.dense(self.claim.example.rng(1))
+        return [each for step in (self._step, -self._step) if (each := self.derivative(self.flat.moved(dense, step)))]
+
+    def _take_out_kinks(self) -> None:
+        """A kernel takes the same side of every kink, which is no common error."""
+        for side in self._sides():
+            for judged, there, here in zip(self.suspects.judged, side, self.derivative.value, strict=True):
+                judged &= ~(abs(there - here) > math.sqrt(self._step) * abs(here))
+
     def _accept_slopes_nearby(self) -> None:
-        """Anything between the derivatives on either side, within rounding of the example, is a subgradient."""
-        step, rng = constants.KINK_ULPS * self.claim.arithmetic.sums.epsilon, self.claim.example.rng(1)
-        dense = self.flat.dense(rng)
-        sides = [each for signed in (step, -step) if (each := self.derivative(self.flat.moved(dense, signed)))]
+        """Anything between the derivatives on either side is a subgradient."""
+        sides = self._sides()
         for at, (got, expected) in enumerate(zip(self.results, self.derivative.value, strict=True)):
             slopes, allowed = [expected, *(side[at] for side in sides)], self.suspects.allowance.of(at)
             own = least_allowance(widened(got), got.dtype, self.claim.arithmetic)

@@ -146,7 +146,8 @@ class Claim:
         have, want = format_pair(claimed, finding.slope / amount, digits=5)
         if direction.amounts.size == 1:
             part = ("real part of the ", "imaginary part of the ")[(direction.first - span.start) % 2]
-            message = f"the {part * (got.dtype.kind == 'c')}gradient of {name}{format_index(index)} is {have} where the slope is {want}"
+            what = f"{part * (got.dtype.kind == 'c')}gradient of {name}{format_index(index)}"
+            message = f"the {what} is {have} where the slope is {want}"
         else:
             places = [self.flat.locate(int(entry)) for entry in np.flatnonzero(marked)[:3]]
             tied = ", ".join(self.example.names[p] + format_index(at) for p, at in places)

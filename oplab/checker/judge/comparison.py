@@ -78,7 +78,8 @@ class Mismatch:
 
     @classmethod
     def at(cls, got: np.ndarray, expected: np.ndarray, wrong: np.ndarray, errors: Any, allowance: Any) -> Mismatch:
-        excess = np.where(wrong, np.divide(errors, allowance), 0)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            excess = np.where(wrong, np.divide(errors, allowance), 0)
         index = unravel(excess.argmax(), got.shape)
         return cls(got, expected, wrong, index, float(excess[index]))
 

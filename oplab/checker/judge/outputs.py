@@ -78,13 +78,17 @@ def judge_values(
 ) -> None:
     """Raises a `Fault` for an error that rounding cannot explain."""
     wrong = first_wrong(outputs, oracle, arithmetic, tolerance, is_hurried)
-    if wrong and not np.isfinite(wrong.mismatch.expected[wrong.mismatch.wrong]).all() and _overflows(oracle):
+    if wrong and _is_nonfinite(wrong.mismatch.expected[wrong.mismatch.wrong]) and _overflows(oracle):
         evidence.skipped["the reference itself overflowed in some elements"] += 1
         outputs = [_where_finite(got, value) for got, value in zip(outputs, oracle.value, strict=True)]
         wrong = first_wrong(outputs, oracle, arithmetic, tolerance, is_hurried)
     if wrong:
         raise fault_for(wrong, output_labels(len(outputs))[wrong.output], "the reference", tolerance)
     record_pass(outputs, oracle, arithmetic, tolerance, evidence)
+
+
+def _is_nonfinite(values: np.ndarray) -> bool:
+    return is_inexact(values.dtype) and not np.isfinite(values).all()
 
 
 def _overflows(oracle: Oracle) -> bool:

@@ -94,7 +94,7 @@ def other_kinks_meet(claim: Claim, direction: Direction, rows: np.ndarray, error
 
 
 def is_lost_in_noise(claim: Claim, direction: Direction, rows: np.ndarray, finding: Finding) -> bool:
-    """Whether the values have small jumps, as those of a solver that stops do, and steps over them bear the claim out."""
+    """Whether the values have small jumps, as a solver's do, and steps over them bear the claim out."""
     flat, differences = claim.flat, claim.differences
     value, size = float(flat.values[direction.first]), float(direction.amounts[0])
     low, high = flat.example.roles[flat.locate(direction.first)[0]].reach

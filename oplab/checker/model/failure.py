@@ -92,6 +92,13 @@ class NotTried(Exception):
         self.is_about_build = is_about_build
 
 
+class NoDerivative(NotTried):
+    """A function has no backward at all, which is not the same as having one that gives `None`."""
+
+    def __init__(self, reason: object = "it has no derivative") -> None:
+        super().__init__(reason, is_about_build=False)
+
+
 @dataclass(frozen=True)
 class Skipped:
     """An example that says nothing about the kernel."""

@@ -22,7 +22,7 @@ from oplab.checker.model.report import Counterexample, Report
 from oplab.inputs.arrays import DEFAULT_BOUND, LAYOUTS
 
 _IF_ON_PURPOSE = {
-    "backward": "; if it has none on purpose, leave out backward=, or name the inputs in the adapter's no_grad=",
+    "backward": "; if it has none on purpose, leave out backward=, or name every input in the adapter's no_grad=",
     "second derivative": "; if it has none on purpose, leave out order=2",
 }
 _MODELS = {

@@ -65,8 +65,7 @@ def with_claims(case: Case, request: Request, attributes: Sequence[str]) -> Case
     claims: dict[str, Any] = {}
     if isinstance(request.target, Adapter):
         claims["arithmetic"] = request.target.backend.arithmetic()
-        if not request.target.is_frozen(len(case.argument_names)):
-            claims["backward"] = Hook(request.target.backward, case.kernel.hook.attributes)
+        claims["backward"] = Hook(request.target.backward, case.kernel.hook.attributes)
     if request.precision:
         claims["arithmetic"] = claims.get("arithmetic", case.arithmetic).with_coarser(DECLARED[request.precision])
     if request.order == 2:

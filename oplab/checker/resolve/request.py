@@ -96,7 +96,8 @@ class Request:
 
     def keywords(self) -> dict[str, Any]:
         """What another check of the same code needs, when it is given an example in place of `inputs`."""
-        names = "reference backward reference_backward like out launch mutates device rtol atol precision order isolate timeout"
+        names = """reference backward reference_backward like out launch mutates device rtol atol precision order
+        isolate timeout"""
         return {
             name: value
             for name in names.split()

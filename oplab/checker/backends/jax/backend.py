@@ -16,7 +16,7 @@ from oplab.checker.backends.jax.steps import noisy
 from oplab.checker.backends.noise import Noise, saving_values
 from oplab.checker.backends.protocol import Backend, map_arrays
 from oplab.checker.model.example import arrays_in
-from oplab.checker.model.failure import NotTried
+from oplab.checker.model.failure import NoDerivative, NotTried
 from oplab.checker.model.layouts import layout_name
 from oplab.checker.model.precision import DECLARED, TF32, Arithmetic
 from oplab.nesting import leaves, with_leaves
@@ -84,9 +84,9 @@ class Jax(Backend):
             with self.placed((inputs, upstream)) as placed, saving_values(noise):
                 return list(map(self.fetch, (noisy(gradients, noise) if noise else gradients)(*placed)))
         except Exception as error:
-            if not re.search(_NO_DERIVATIVE, str(error)):
-                raise
-        return [None] * len(wanted)
+            if re.search(_NO_DERIVATIVE, str(error)):
+                raise NoDerivative from error
+            raise
 
     def refusal(self, error: Exception) -> NotTried | None:
         if re.search(r"(?i)(gradient|derivative) with respect to .* not supported", str(error)):

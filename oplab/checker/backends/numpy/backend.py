@@ -10,10 +10,10 @@ import numpy as np
 
 from oplab.checker.backends.noise import Noise, saving_values
 from oplab.checker.backends.numpy.steps import Steps
-from oplab.checker.backends.numpy.tape import NoDerivative, Tape
+from oplab.checker.backends.numpy.tape import Tape
 from oplab.checker.backends.numpy.traced import Traced, plain
 from oplab.checker.backends.protocol import Backend, map_arrays
-from oplab.checker.model.failure import NotTried
+from oplab.checker.model.failure import NoDerivative, NotTried
 from oplab.nesting import leaves, map_leaves, with_leaves
 from oplab.types import is_inexact
 
@@ -35,10 +35,7 @@ class NumPy(Backend):
     ) -> list[Any]:
         """Its own steps cannot be traced, so it is differentiated again by differences."""
         inputs, upstream = map_leaves(lambda x: np.asarray(x) if isinstance(x, Traced) else x, (inputs, upstream))
-        gradients = self.differentiate(function, inputs, wanted, upstream)
-        if any(gradient is None for gradient in gradients):
-            raise NoDerivative
-        return gradients
+        return self.differentiate(function, inputs, wanted, upstream)
 
     def differentiate(
         self,
@@ -50,20 +47,17 @@ class NumPy(Backend):
     ) -> list[np.ndarray | None]:
         flat, tape = leaves(inputs), Tape()
         if any(flat[position].dtype.kind == "c" for position in wanted):
-            return [None] * len(wanted)
+            raise NoDerivative
         steps = Steps(noise, tape)
         traced = [
             Traced(steps, tape.record(leaf), leaf.dtype) if position in wanted else map_arrays(steps.wrap, leaf)
             for position, leaf in enumerate(flat)
         ]
-        try:
-            with saving_values(noise):
-                outputs = function(*with_leaves(inputs, traced))
-            floats = [each for each in outputs if is_inexact(getattr(each, "dtype", None) or np.result_type(each))]
-            seeds = [(y.data, grad) for y, grad in zip(floats, upstream, strict=True) if isinstance(y, Traced)]
-            return list(tape.gradients(seeds, len(wanted), steps.total))
-        except NoDerivative:
-            return [None] * len(wanted)
+        with saving_values(noise):
+            outputs = function(*with_leaves(inputs, traced))
+        floats = [each for each in outputs if is_inexact(getattr(each, "dtype", None) or np.result_type(each))]
+        seeds = [(y.data, grad) for y, grad in zip(floats, upstream, strict=True) if isinstance(y, Traced)]
+        return list(tape.gradients(seeds, len(wanted), steps.total))
 
     def refusal(self, error: Exception) -> NotTried | None:
         """Numba would not compile for these argument types, or has no signature for them."""

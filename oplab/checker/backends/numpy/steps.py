@@ -14,9 +14,10 @@ from oplab.checker.backends.noise import Kind, Noise
 from oplab.checker.backends.numpy import derivatives
 from oplab.checker.backends.numpy.composites import COMPOSITES
 from oplab.checker.backends.numpy.derivatives import Rule
-from oplab.checker.backends.numpy.tape import NoDerivative, Pullback, Tape
+from oplab.checker.backends.numpy.tape import Pullback, Tape
 from oplab.checker.backends.numpy.traced import Traced, plain
 from oplab.checker.model.constants import MOST_STEPS
+from oplab.checker.model.failure import NoDerivative
 from oplab.nesting import leaves, map_leaves, with_leaves
 from oplab.types import is_inexact
 

@@ -14,14 +14,12 @@ from typing import Any
 
 import numpy as np
 
+from oplab.checker.model.failure import NoDerivative
+
 Pullback = Callable[[Any], Any]
 """From the gradient of a result to that of one operand, in a shape that broadcasts with the operand's."""
 Total = Callable[[np.ndarray, np.ndarray, int], np.ndarray]
 """Adds up terms by their places, in an array of this size."""
-
-
-class NoDerivative(Exception):
-    pass
 
 
 @dataclass

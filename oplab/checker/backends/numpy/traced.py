@@ -12,8 +12,8 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from oplab.types import is_inexact
 
 _VIEWS = frozenset({"reshape", "transpose", "ravel", "flatten", "squeeze", "swapaxes", "copy", "diagonal"})
-_FUNCTION_NAMES = """all any argmax argmin argsort clip conj conjugate cumprod cumsum dot max mean min nonzero prod repeat
-round searchsorted std sum take trace var"""
+_FUNCTION_NAMES = """all any argmax argmin argsort clip conj conjugate cumprod cumsum dot max mean min nonzero prod
+repeat round searchsorted std sum take trace var"""
 _FUNCTIONS = frozenset(_FUNCTION_NAMES.split())
 
 

@@ -16,7 +16,7 @@ from oplab.checker.backends.protocol import Backend, map_arrays
 from oplab.checker.backends.pytorch.steps import noisy
 from oplab.checker.backends.pytorch.tensors import Transfer, to_array
 from oplab.checker.model.example import arrays_in
-from oplab.checker.model.failure import NotTried
+from oplab.checker.model.failure import NoDerivative, NotTried
 from oplab.checker.model.precision import DECLARED, FLOAT64, TF32, Arithmetic
 from oplab.errors import DeviceError
 from oplab.nesting import leaves, with_leaves
@@ -82,7 +82,7 @@ class Torch(Backend):
         noise: Noise | None = None,
     ) -> list[np.ndarray | None]:
         transfer, before = Transfer(self.device), [(array, array.copy()) for array in arrays_in(inputs)]
-        gradients: Sequence[Any] = [None] * len(wanted)
+        gradients: Sequence[Any] = ()
         with torch.inference_mode(False), torch.enable_grad(), _same_random_numbers(self.device), _never_uncompiled():
             flat, grads = map_arrays(transfer, (leaves(inputs), upstream))
             sources = [flat[position].requires_grad_() for position in wanted]
@@ -95,9 +95,7 @@ class Torch(Backend):
             overwritten = [(now, then) for now, then in before if now.tobytes() != then.tobytes()]
             try:
                 with noisy(noise):
-                    gradients = (
-                        torch.autograd.grad(outputs, sources, grads, allow_unused=True) if outputs else gradients
-                    )
+                    gradients = torch.autograd.grad(outputs, sources, grads, allow_unused=True) if outputs else ()
             except Exception as error:
                 if not re.search(_NO_DERIVATIVE, str(error)):
                     raise
@@ -106,6 +104,8 @@ class Torch(Backend):
         # What the forward writes was judged when it ran alone. Left there, it would be blamed on the backward.
         for array, original in overwritten:
             array[...] = original
+        if not arrays:
+            raise NoDerivative
         return arrays
 
     def refusal(self, error: Exception) -> NotTried | None:
