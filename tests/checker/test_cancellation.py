@@ -56,24 +56,24 @@ CASES = {
 @pytest.mark.parametrize(("name", "example"), CASES.values(), ids=CASES)
 def test_it_is_not_accused(name, example):
     report = oplab.check(registry.lookup(name), example, examples=1, seed=0)
-    assert report.verdict != "fail", report
+    assert report.verdict == "pass", report
 
 
-@pytest.mark.parametrize("with_reference", [True, False])
+@pytest.mark.parametrize("reference", [lambda x: np.ones_like(np.asarray(x)), None], ids=["opaque", "none"])
 @pytest.mark.parametrize(
-    ("gradient", "is_wrong"),
+    ("gradient", "expected"),
     [
-        (lambda g: (g.astype("f8") * 9.1 - g * np.float32(9.1)) * 1e4, False),
-        (lambda g: g * 1e-3, True),
-        (lambda g: np.full_like(g, 1e-3), True),
+        (lambda g: (g.astype("f8") * 9.1 - g * np.float32(9.1)) * 1e4, "pass"),
+        (lambda g: g * 1e-3, "fail"),
+        (lambda g: np.full_like(g, 1e-3), "fail"),
     ],
     ids=["a fused multiply-add", "a leak", "a constant"],
 )
-def test_where_the_function_is_flat_only_rounding_is_excused(gradient, is_wrong, with_reference):
+def test_where_the_function_is_flat_only_rounding_is_excused(gradient, expected, reference):
     report = oplab.check(
         np.ones_like,
         oplab.Example(np.float32([1]), upstream=np.float32([0.551])),
-        reference=np.ones_like if with_reference else None,
+        reference=reference,
         backward=lambda g, y, i: (gradient(g).astype("f4"),),
     )
-    assert (report.verdict == "fail") == is_wrong
+    assert report.verdict == expected

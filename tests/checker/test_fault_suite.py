@@ -46,7 +46,7 @@ def test_a_sound_operator_passes(case):
 def test_features_finer_than_a_step_of_the_kernel_are_not_accused(name, x, upstream):
     case = next(case for case in SOUND if case.name == name)
     example = oplab.Example(np.float32(x), upstream=np.array(upstream, "float32"))
-    assert oplab.check(case.forward, example, backward=case.backward).verdict != "fail"
+    assert oplab.check(case.forward, example, backward=case.backward).verdict == "pass"
 
 
 @named(libraries.CASES[::5])

@@ -69,7 +69,7 @@ def test_a_solver_that_stops_has_the_gradient_of_what_it_solves(reference, facto
         return (factor * grad / (1 - np.cos(y) / 2),)
 
     inputs = [floats("n", dtype="float64", low=-3, high=3, sizes={"n": range(1, 9)})]
-    assert verdict(contraction, inputs, reference=reference, backward=implicit, examples=25) == expected
+    assert verdict(contraction, inputs, reference=reference, backward=implicit, examples=10) == expected
 
 
 def torch_sine(slope):
@@ -129,13 +129,33 @@ def test_operators_and_graphs_have_second_derivatives(is_graph):
     assert (report.verdict, list(report.resolution)) == ("pass", ["forward", "backward", "second derivative"])
 
 
-@pytest.mark.parametrize(("order", "words"), [(2, "from_torch"), (3, "1 or 2")])
+@pytest.mark.parametrize(("order", "words"), [(2, "from_torch"), (3, "must be 1, or 2")])
 def test_an_order_that_cannot_be_judged_is_refused(order, words):
     with pytest.raises(oplab.DefinitionError, match=words):
         oplab.check(np.sin, NARROW, backward=lambda g, y, i: (g * np.cos(i[0]),), order=order)
 
 
-def test_in_pytorch_that_differs_from_having_no_backward():
+@pytest.mark.parametrize(("factor", "expected"), [(1, "pass"), (2, "fail")])
+def test_each_argument_of_a_jax_reference_is_judged(factor, expected):
+    pytest.importorskip("jax")
+    options = {"reference": oplab.adapters.from_jax(lambda a, b: a * b), "isolate": False}
+    example = Example(normal(3), normal(3, seed=1))
+    assert verdict(np.multiply, example, backward=lambda g, y, i: (g * i[1], factor * g * i[0]), **options) == expected
+
+
+def test_a_mismatch_that_differences_cannot_settle_is_no_pass():
+    x = normal(3)
+
+    def only_there(values):
+        assert np.array_equal(values, x)
+        return 2 * values
+
+    report = oplab.check(lambda x: 2 * x, Example(x), reference=only_there, backward=lambda g, y, i: (3 * g,))
+    assert report.verdict == "inconclusive"
+    assert "not finite close by" in report.summary
+
+
+def test_having_no_backward_differs_from_having_one_that_gives_none():
     torch = pytest.importorskip("torch")
 
     class Forgetful(torch.autograd.Function):

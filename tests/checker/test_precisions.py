@@ -39,11 +39,12 @@ def test_a_plain_fault_names_no_precision():
     assert not oplab.check(lambda a, b: a[:, 1:] @ b[1:], MATRICES, reference=np.matmul).notes
 
 
-def test_pytorchs_own_setting_is_followed(monkeypatch):
+def test_pytorchs_own_setting_is_followed(request):
     torch = pytest.importorskip("torch")
     kernel = oplab.adapters.from_torch(lambda a, b: a.bfloat16().float() @ b.bfloat16().float(), no_grad=(0, 1))
     assert verdict(kernel, MATRICES, reference=np.matmul) == "fail"
-    monkeypatch.setattr(torch.backends.mkldnn.matmul, "fp32_precision", "bf16")
+    request.addfinalizer(lambda: setattr(torch.backends.mkldnn.matmul, "fp32_precision", "none"))
+    torch.backends.mkldnn.matmul.fp32_precision = "bf16"
     assert verdict(kernel, MATRICES, reference=np.matmul) == "pass"
 
 
@@ -60,7 +61,7 @@ def test_jax_multiplies_in_tf32_on_a_gpu_unless_told_otherwise(monkeypatch, sett
 
 
 def test_an_unknown_precision_is_refused():
-    with pytest.raises(oplab.DefinitionError, match=r"fp4.*tf32"):
+    with pytest.raises(oplab.DefinitionError, match=r"must be .tf32.*got .fp4"):
         oplab.check(np.matmul, MATRICES, reference=np.matmul, precision="fp4")
 
 

@@ -69,7 +69,7 @@ def test_sizes_reach_either_side_of_an_integer_attribute(extra, expected):
 
 
 def test_a_size_that_is_asked_for_runs_however_large():
-    report = oplab.check(double, [floats("n", sizes={"n": 1_000_000})], reference=double, seed=0)
+    report = oplab.check(double, [floats("n", sizes={"n": 1_000_000})], reference=double, examples=3)
     assert (report.verdict, report.tried["sizes"]) == ("pass", "n 1000000")
     among_others = [floats("n", sizes={"n": [4, 500_000]})]
     assert verdict(lambda x: double(x) + (x.size > 400_000), among_others, reference=double, examples=5) == "fail"

@@ -73,7 +73,7 @@ def test_an_error_that_no_element_shows_is_described_as_a_common_one():
 def test_every_wrong_element_is_counted(keyword):
     report = report_on(standardize, "float32", **{keyword: 1.1})
     assert 3060 <= report.counterexample.failure.wrong.sum() <= 3072
-    assert f"{report.counterexample.failure.wrong.sum():,} of 3,072" in str(report)
+    assert f"{report.counterexample.failure.wrong.sum()} of 3072" in str(report)
 
 
 def test_a_mismatch_shows_enough_digits_to_differ():
@@ -138,12 +138,10 @@ def test_a_tail_may_lose_its_digits():
     assert verdict(sigmoid, [floats("n", low=-30, high=30)], reference=lambda x: 1 / (1 + np.exp(-x))) == "pass"
 
 
+@pytest.mark.parametrize("total", [lambda x: x.sum(-1), lambda x: x.cumsum(-1)[:, -1]], ids=["pairwise", "one by one"])
 @pytest.mark.parametrize(
-    "total",
-    [lambda x: x.sum(-1), lambda x: x.cumsum(-1)[:, -1], lambda x: np.sort(x).cumsum(-1)[:, -1]],
-    ids=["pairwise", "one by one", "sorted"],
+    "x", [normal(8, 5000), np.sort(normal(8, 5000)), np.full((2, 50_000), 0.1, "f4")], ids=["normal", "sorted", "equal"]
 )
-@pytest.mark.parametrize("x", [normal(8, 5000), np.full((2, 50_000), 0.1, "f4")], ids=["normal", "equal"])
 def test_a_sum_may_go_in_any_order(total, x):
     assert verdict(total, Example(x), reference=lambda x: x.sum(-1)) == "pass"
 

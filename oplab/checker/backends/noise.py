@@ -282,13 +282,13 @@ class Noise:
         return result
 
     def _underflowed(self, x: Any) -> Any:
-        """What vanishes may also change its sign, as a zero falls on either side of a kink."""
-        steps, gone = self.arithmetic.steps, float(self.rng.integers(-1, 2))
+        """What vanishes may take either sign, as a zero falls on either side of a kink."""
+        steps, gone = self.arithmetic.steps, abs(x) * float(self.rng.integers(-1, 2))
         if steps != FLOAT16:
-            return x * gone
+            return gone
         spacing = steps.underflow * 2 * self._stretch()
         rounded = self.xp.round(x / spacing) * spacing
-        return self.xp.where(rounded == 0, x * min(gone, 0), x + (rounded - x) * (AMPLIFICATION / 2))
+        return self.xp.where(rounded == 0, gone, x + (rounded - x) * (AMPLIFICATION / 2))
 
     def _past_float64(self, result: Any, operands: list[Any]) -> Any:
         """Where float64 itself overflowed or underflowed, the reference does not know the result."""

@@ -17,10 +17,9 @@ from oplab.checker.generate.sources import Proposal
 from oplab.checker.generate.variants import with_other_values
 from oplab.checker.judge.claim import Focus
 from oplab.checker.judge.comparison import distance, widened
-from oplab.checker.model.constants import LARGE
+from oplab.checker.model.constants import LARGE, PLAINLY_WRONG
 from oplab.checker.model.example import Example, fingerprint
 from oplab.checker.model.failure import Failure, Fault, Outcome
-from oplab.checker.model.precision import DECLARED
 from oplab.checker.model.report import Trigger
 from oplab.checker.shrink import diagnose
 from oplab.checker.shrink.resizing import cycled, free_sizes, resized
@@ -184,19 +183,20 @@ class Reduction:
         self.findings.pattern = diagnose.error_pattern(self._measure, self.steps)
 
     def _name_a_precision(self) -> None:
-        """The finest one under which both the first failing example and the smallest pass, if it is a near miss."""
-        last = self.steps[-1]
-        if last.kind != "value" or self.host.case.tolerance.is_given or last.got is None or last.expected is None:
-            return
-        if not np.any(distance(last.got, last.expected) < abs(widened(last.expected)) / 2):
-            return
-        examples = [step.example for step in {id(each): each for each in (last, self.steps[0])}.values()]
-        for name in DECLARED:
-            if all(isinstance(self._run(each, precision=name, is_hurried=True), Example) for each in examples):
+        """The finest one under which both the first failing example and the smallest pass."""
+        steps = {id(each): each for each in (self.steps[-1], self.steps[0])}.values()
+        for name in [] if self.host.case.tolerance.is_given else diagnose.likely_precisions(self.steps):
+            if all(self._passes_in(name, step.example) for step in steps):
                 self.findings.notes.append(
                     f"{name} arithmetic would explain this error; if it is used on purpose, say precision={name!r}"
                 )
                 return
+
+    def _passes_in(self, precision: str, example: Example) -> bool:
+        outcome = self._run(example, precision=precision, is_hurried=True)
+        if isinstance(outcome, Failure) and outcome.severity < PLAINLY_WRONG:
+            outcome = self._run(example, precision=precision)
+        return isinstance(outcome, Example)
 
     def _look_for_hidden_state(self) -> None:
         """State left by a larger call may outlast the whole search. A replay in a new process needs that call."""

@@ -14,7 +14,7 @@ from oplab.checker.backends.noise import Noise
 from oplab.checker.backends.numpy.backend import NUMPY
 from oplab.checker.execute.watch import Stage, Watch
 from oplab.checker.judge.comparison import widened
-from oplab.checker.judge.oracle import Arrays, Oracle, Widening
+from oplab.checker.judge.oracle import Arrays, Oracle, Shares, Widening
 from oplab.checker.model.constants import INFINITESIMAL, ROUND_NUMBERS
 from oplab.checker.model.example import Example, with_arrays
 from oplab.checker.model.failure import NoDerivative
@@ -31,10 +31,15 @@ def unchanged(dtype: np.dtype) -> np.dtype:
 def handed_over(example: Example, arrays: Arrays, widening: Widening = unchanged) -> tuple[Any, ...]:
     """The example's arguments with these arrays, which the callee may overwrite."""
     placed = [
-        role.plain(np.array(array, widening(own.dtype), order="C", copy=True if array is own else None))
+        role.plain(np.array(array, widening(own.dtype), order="C", copy=_is_shared(array, own) or None))
         for array, own, role in zip(arrays, example.arrays, example.roles, strict=True)
     ]
     return with_arrays(example.inputs, placed)
+
+
+def _is_shared(array: np.ndarray, own: np.ndarray) -> bool:
+    """A view may also start off the alignment that some frameworks need."""
+    return array is own or array.base is not None
 
 
 class Reference:
@@ -123,13 +128,13 @@ def derivative_of(
     def function(arrays: Arrays, noise: Noise | None = None, widening: Widening | None = None) -> list[np.ndarray]:
         return gradients(arrays, upstream, noise, widening)
 
-    def jittered(arrays: Arrays, share: float, seed: int) -> list[np.ndarray]:
+    def jittered(arrays: Arrays, shares: Shares, seed: int) -> list[np.ndarray]:
         rng = example.rng(seed)
 
-        def moved(each: Arrays) -> Arrays:
+        def moved(each: Arrays, share: float) -> Arrays:
             return [widened(x) * (1 + share * rng.standard_normal(x.shape)) if is_inexact(x.dtype) else x for x in each]
 
-        return gradients(moved(arrays), moved(upstream), None, None)
+        return gradients(moved(arrays, shares[0]), moved(upstream, shares[1]), None, None)
 
     return replace(forward, function=function, value=function(example.arrays), jittered=jittered)
 

@@ -107,16 +107,17 @@ class Trial:
 
     def judge_forward(self, evidence: Evidence, thorough: bool, variant_first: bool) -> None:
         """Calls the kernel on other values of the same shapes, then on the example twice, to show stale state."""
-        variant = self._variant() if thorough and variant_first else None
-        variant_result = variant and self._call_before(
-            variant, Stage.FORWARD if variant is self.example else Stage.VARIANT
-        )
+        has_variant = thorough and variant_first
+        variant_result = self._call_variant() if has_variant else None
         if (earlier := self.example.earlier) and (before := self._call_before(earlier, Stage.FORWARD)) is not None:
             self._first_dtypes(earlier, [np.asarray(each) for each in leaves(before)])
         outputs = self.call_forward()
         self._require_steady_dtypes(outputs)
+        is_stale = variant_result is not None and identical(outputs, list(map(np.asarray, leaves(variant_result))))
+        del variant_result
         again = self._typed(self._call(self.example, first=False)) if thorough else outputs
-        repeats = identical(outputs, again)
+        if repeats := identical(outputs, again):
+            again = outputs
         if self.oracle is None:
             if not repeats:
                 self._require_near(outputs, again)
@@ -125,7 +126,13 @@ class Trial:
             try:
                 self._judge_values(self.oracle, attempt, evidence)
             except Fault as fault:
-                raise self._with_history(fault, outputs, again, variant, variant_result) from None
+                raise self._with_history(
+                    fault, outputs, again, self._variant() if has_variant else None, is_stale
+                ) from None
+
+    def _call_variant(self) -> Any:
+        variant = self._variant()
+        return self._call_before(variant, Stage.FORWARD if variant is self.example else Stage.VARIANT)
 
     def _judge_values(self, oracle: Oracle, outputs: Arrays, evidence: Evidence) -> None:
         judge_values(outputs, oracle, self.arithmetic(outputs), self.case.tolerance, evidence, self.scope.is_hurried)
@@ -183,7 +190,7 @@ class Trial:
                 raise mismatch.fault(label, f"{message} for {label}{format_index(mismatch.index)}")
 
     def _with_history(
-        self, fault: Fault, first: Arrays, second: Arrays, variant: Example | None, variant_result: Any
+        self, fault: Fault, first: Arrays, second: Arrays, variant: Example | None, is_stale: bool
     ) -> Fault:
         """Keeps the call before, if the wrong result depends on it."""
         position = output_labels(len(first)).index(fault.details["label"])
@@ -193,12 +200,7 @@ class Trial:
         )
         if distance(one, other) >= distance(have, want) / 4:
             remark = "the same call gave another result when repeated"
-        elif (
-            variant
-            and variant_result is not None
-            and identical(first, list(map(np.asarray, leaves(variant_result))))
-            and self._is_right(variant, first)
-        ):
+        elif variant and is_stale and self._is_right(variant, first):
             remark = "it is the result of the call before"
         else:
             return fault

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -78,13 +79,16 @@ class Allowance:
         if any(mask.any() for mask in suspects) and (here := tails.values(self.oracle, self.oracle.example.arrays)):
             self._allow_for_tails(suspects, here, tails.values, constants.TAIL_GROWTH)
 
-    def allow_for_saved_values(self, suspects: Masks) -> None:
-        """A backward may work from rounded values that the forward saved, which break ties that the inputs had."""
-        oracle = self.oracle
-        if oracle.jittered and (here := tails.sensitivities(oracle, oracle.example.arrays)):
+    def allow_for_saved_values(self, suspects: Masks, with_upstream: bool) -> None:
+        """A backward may work from rounded values that the forward saved, which break ties that the inputs had.
+
+        Moving the upstream gradient too shows terms that cancel, but hides a gradient that nears a limit other than 0.
+        """
+        oracle, sizes = self.oracle, partial(tails.sensitivities, with_upstream=with_upstream)
+        if oracle.jittered and (here := sizes(oracle, oracle.example.arrays)):
             for spread, sensitivity in zip(self.spreads, here, strict=True):
                 np.maximum(spread, sensitivity * self.arithmetic.steps.epsilon, out=spread)
-            self._allow_for_tails(suspects, here, tails.sensitivities, constants.SATURATION_GROWTH)
+            self._allow_for_tails(suspects, here, sizes, constants.SATURATION_GROWTH)
 
     def _allow_for_unseen_sums(self) -> None:
         """Whatever feeds an element of an opaque reference may be added up, in the worst order."""

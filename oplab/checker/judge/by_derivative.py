@@ -11,7 +11,7 @@ import numpy as np
 from oplab.checker.judge.allowance import least_allowance
 from oplab.checker.judge.claim import NOT_FINITE, NOT_SMOOTH, TOO_NOISY, Claim, Finding, Focus, GradientJudge
 from oplab.checker.judge.comparison import widened
-from oplab.checker.judge.differences import Direction, as_real, shaped_like
+from oplab.checker.judge.differences import Direction, as_real, norm, shaped_like
 from oplab.checker.judge.evidence import Evidence
 from oplab.checker.judge.oracle import Oracle
 from oplab.checker.judge.resolution import record_pass
@@ -54,13 +54,21 @@ class ByDerivative(GradientJudge):
             self._judge_ties()
             self._judge_together()
         evidence.skipped.update(self.skipped)
-        record_pass(self.results, self.derivative, self.claim.arithmetic, self.claim.tolerance, evidence)
+        undecided = self._unjudged_share() if self.skipped else 0
+        record_pass(self.results, self.derivative, self.claim.arithmetic, self.claim.tolerance, evidence, undecided)
+
+    def _unjudged_share(self) -> float:
+        errors, expected = self._spread(self.suspects.errors), self._spread(self.derivative.value)
+        is_finite = np.isfinite(errors + expected)
+        unjudged = norm(errors[is_finite & ~self._spread(self.suspects.judged, bool)])
+        return unjudged and unjudged / max(norm(expected[is_finite]), unjudged)
 
     def entry(self, direction: Direction) -> Finding:
         allowance = self.suspects.allowance
         if allowance.ensemble.runs < constants.PATIENCE:
-            allowance.settled(constants.FIRST_RUNS if self.claim.is_hurried else constants.PATIENCE)
-            allowance.allow_for_saved_values(self.suspects.judged)
+            for _ in range(constants.FIRST_RUNS if self.claim.is_hurried else constants.PATIENCE):
+                allowance.run()
+            self.suspects.measure_the_rest(self.suspects.judged, again=True)
             self._accept_slopes_nearby()
         finding = self._compared(direction)
         is_nearby = direction.amounts.size == 1 and not self._spread(self.suspects.judged, bool)[direction.first]

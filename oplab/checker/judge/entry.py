@@ -176,8 +176,9 @@ class EntryCheck:
                     if (change := differences.change(self.flat.moved(self.direction, signed), self.rows)) is not None:
                         yield change, dot(weights, change) / signed
 
-        telling = changes(epsilon * dot(abs(weights), outputs) / finding.error)
-        if any(abs(slope - finding.claimed) < finding.error / 8 for _, slope in telling):
+        excess = finding.error - finding.uncertainty
+        telling = changes(epsilon * dot(abs(weights), outputs) / excess)
+        if any(abs(slope - finding.claimed) < excess / 8 for _, slope in telling):
             return True
         steepest = float(np.fmin.reduce(outputs / abs(self.row_slopes), initial=np.inf))
         return not finding.claimed and any(not change.any() for change, _ in changes(epsilon * steepest))

@@ -68,8 +68,8 @@ class Evidence:
             return self.matters and not self.ordinary.is_settled
         return self.matters and not self.ordinary.count and not self.others.is_settled
 
-    def record_resolution(self, resolution: float, limit: float) -> None:
-        (self.ordinary if self.is_ordinary else self.others).add(Measured(resolution, limit, 1))
+    def record_resolution(self, resolution: float, limit: float, is_measured: bool = True) -> None:
+        (self.ordinary if self.is_ordinary and is_measured else self.others).add(Measured(resolution, limit, 1))
 
     def continued(self) -> Evidence:
         """An empty one, which measures nothing that this one has settled."""

@@ -17,6 +17,8 @@ from oplab.types import is_inexact
 Arrays = Sequence[np.ndarray]
 Widening = Callable[[np.dtype], np.dtype]
 """From the dtype of an input to the one that a function gets it in."""
+Shares = tuple[float, float]
+"""How far the inputs move, and how far the upstream gradient does."""
 
 
 class Function(Protocol):
@@ -37,8 +39,8 @@ class Oracle:
     """Whether it can be asked for noise and for other dtypes."""
     is_fused: bool = False
     """Whether it defines one operator, so that its steps are not what a 16-bit kernel stores."""
-    jittered: Callable[[Arrays, float, int], list[np.ndarray]] | None = None
-    """For a derivative: the same with the inputs and the upstream gradient moved by this share, given a seed."""
+    jittered: Callable[[Arrays, Shares, int], list[np.ndarray]] | None = None
+    """For a derivative: the same with its arguments moved at random, given a seed."""
 
     def __call__(
         self, arrays: Arrays, noise: Noise | None = None, widening: Widening | None = None
@@ -56,9 +58,9 @@ class Oracle:
         def picked(arrays: Arrays, noise: Noise | None = None, widening: Widening | None = None) -> list[np.ndarray]:
             return pick(self.function(arrays, noise, widening))
 
-        def jittered(arrays: Arrays, share: float, seed: int) -> list[np.ndarray]:
+        def jittered(arrays: Arrays, shares: Shares, seed: int) -> list[np.ndarray]:
             assert self.jittered
-            return pick(self.jittered(arrays, share, seed))
+            return pick(self.jittered(arrays, shares, seed))
 
         return replace(self, function=picked, value=pick(self.value), jittered=self.jittered and jittered)
 

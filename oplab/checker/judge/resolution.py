@@ -12,14 +12,21 @@ from oplab.checker.judge.bias import SLOPE, Bias
 from oplab.checker.judge.comparison import magnitude, widened
 from oplab.checker.judge.evidence import Evidence
 from oplab.checker.judge.oracle import Arrays, Oracle
+from oplab.checker.judge.results import agree_closely
 from oplab.checker.model import constants
 from oplab.checker.model.precision import Arithmetic, Precision, Tolerance
 from oplab.types import is_inexact
 
 
 def record_pass(
-    results: Arrays, oracle: Oracle, arithmetic: Arithmetic, tolerance: Tolerance, evidence: Evidence
+    results: Arrays,
+    oracle: Oracle,
+    arithmetic: Arithmetic,
+    tolerance: Tolerance,
+    evidence: Evidence,
+    undecided: float = 0,
 ) -> None:
+    """`undecided` is the relative size of the errors on which there was no verdict."""
     evidence.judged += 1
     if not evidence.wants_resolution:
         return
@@ -34,15 +41,18 @@ def record_pass(
         return [outputs[at].flat[pick] for at, pick in picks.items()]
 
     oracle, results = oracle.seen_through(sampled), sampled(results)
+    # A large result that is right to a few ulps needs no runs to say what more would have been excused.
+    is_measured = oracle.example.size < constants.LARGE or not agree_closely(results, oracle.value, arithmetic)
     if tolerance.is_given:
         sizes = [abs(widened(value)) for value in oracle.value]
         resolution, limit = max(np.nanmin(tolerance.at(size) / size) for size in sizes), 1.0
     else:
-        resolution = _by_noise(oracle, arithmetic, [each.dtype for each in results], evidence)
+        allowance = Allowance(oracle, arithmetic, [each.dtype for each in results], oracle.example.rng())
+        resolution = _smallest_slope(allowance, _runs(allowance, evidence) if is_measured else [oracle.value])
         limit = max(arithmetic.epsilon, Precision.coarsest(results).epsilon) ** constants.COARSE_POWER
     pairs = zip(results, oracle.value, strict=True)
     evidence.was_far |= any(magnitude(widened(got) - widened(want)) > limit * magnitude(want) for got, want in pairs)
-    evidence.record_resolution(float(resolution), limit)
+    evidence.record_resolution(max(float(resolution), undecided), limit, is_measured)
 
 
 def _sample(value: np.ndarray) -> np.ndarray:
@@ -52,14 +62,19 @@ def _sample(value: np.ndarray) -> np.ndarray:
     return picks if magnitude(value.flat[picks]) else np.flatnonzero(value)[: constants.SAMPLE]
 
 
-def _by_noise(oracle: Oracle, arithmetic: Arithmetic, dtypes: Sequence[np.dtype], evidence: Evidence) -> float:
-    """That of the coarsest output, unless it is nothing but what terms that cancel have left."""
-    allowance = Allowance(oracle, arithmetic, dtypes, oracle.example.rng())
-    count = constants.WEIGHING_RUNS if oracle.example.size < constants.LARGE else 2
-    runs = [allowance.run() for _ in range(count)]
-    if not allowance.ensemble.is_complete and oracle.example.size < constants.LARGE:
+def _runs(allowance: Allowance, evidence: Evidence) -> list[Arrays]:
+    oracle = allowance.oracle
+    is_small = oracle.example.size < constants.LARGE
+    runs = [allowance.run() for _ in range(constants.WEIGHING_RUNS if is_small else 2)]
+    if is_small and not allowance.ensemble.is_complete:
         allowance.measure_the_rest([np.zeros(value.shape, bool) for value in oracle.value])
     evidence.models.add("steps" if allowance.ensemble.is_complete else "opaque")
+    return runs
+
+
+def _smallest_slope(allowance: Allowance, runs: Sequence[Arrays]) -> float:
+    """That of the coarsest output, unless it is nothing but what terms that cancel have left."""
+    oracle = allowance.oracle
     found = []
     for at, value in enumerate(oracle.value):
         strays = np.array([abs(widened(run[at]) - widened(value)) for run in runs])

@@ -86,7 +86,7 @@ class Suspects:
         """Whether any is left, which is then wrong."""
         if not self.first_runs():
             return False
-        self._measure_the_rest(self.masks)
+        self.measure_the_rest(self.masks)
         left, patience = self.count(), constants.PATIENCE
         while left and patience and self.allowance.ensemble.runs < constants.MOST_RUNS and not self._is_plain():
             self.allowance.run()
@@ -111,14 +111,18 @@ class Suspects:
             for at, mask in enumerate(self.masks)
         )
 
-    def _measure_the_rest(self, masks: list[np.ndarray]) -> None:
-        if not self._knows_the_rest:
-            self._knows_the_rest = True
-            self.allowance.measure_the_rest(masks)
+    def measure_the_rest(self, masks: list[np.ndarray], again: bool = False) -> None:
+        """Each measurement is made only if one of these elements still needs it, or if they are all that are judged."""
+        if self._knows_the_rest and not again:
+            return
+        self._knows_the_rest, allowance = True, self.allowance
+        allowance.measure_the_rest(masks)
+        for with_upstream in (True, False):
             masks = masks if masks is self.judged else self.masks
-            if any(mask.any() for mask in masks) and not (self.is_hurried and self._is_gross()):
-                self.allowance.allow_for_saved_values(masks)
-                self.allowance.allow_for_narrow_range()
+            if not any(mask.any() for mask in masks) or (self.is_hurried and self._is_gross()):
+                return
+            allowance.allow_for_saved_values(masks, with_upstream)
+        allowance.allow_for_narrow_range()
 
     def wrong_element(self) -> Wrong | None:
         for at, mask in enumerate(self.masks):
@@ -135,7 +139,7 @@ class Suspects:
                 continue
             while self.allowance.ensemble.runs < constants.WEIGHING_RUNS:
                 self.allowance.run()
-            self._measure_the_rest(self.judged)
+            self.measure_the_rest(self.judged)
             # The weights stay as they are now, so that further runs are weighed as the result is.
             bias = self._bias(at)
             for _ in range(constants.FIRST_RUNS if self.is_hurried else constants.PATIENCE):

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
+from oplab.checker.generate.patterns import ordinary
 from oplab.checker.judge.claim import Claim, Finding
 from oplab.checker.judge.comparison import magnitude
 from oplab.checker.judge.differences import Direction, dot, flatten, norm
 from oplab.checker.model import constants
 from oplab.checker.model.precision import Precision
 
-_POINTS, _ORDER, _ZOOMS = 33, 6, 4
+_POINTS, _ORDER, _ZOOMS, _LINES = 33, 6, 4, 4
 
 
 def bounded_slope(claim: Claim, direction: Direction) -> float | None:
@@ -100,31 +102,40 @@ def is_lost_in_noise(claim: Claim, direction: Direction, rows: np.ndarray, findi
     low, high = flat.example.roles[flat.locate(direction.first)[0]].reach
     weights = differences.weights[rows]
 
-    def along(step: float) -> float:
-        change = differences.change(flat.moved(direction, step), rows)
+    def along(line: Direction, step: float) -> float:
+        change = differences.change(flat.moved(line, step), rows)
         return math.nan if change is None else dot(weights, change)
 
-    for reach in dict.fromkeys((size / 4, 0.875 * abs(value) or size, max(abs(value), 1) * 0.875)):
-        ends = (max(low - value, -reach) / size, min(high - value, reach) / size)
+    def noise_on(line: Direction, ends: tuple[float, float]) -> float:
         steps = np.linspace(*ends, _POINTS)
-        values = np.array([along(step) for step in steps])
-        rounding = 0.0
-        if differences.oracle.is_reference:
-            rounding = (
-                256
-                * differences.oracle.precision.epsilon
-                * (dot(abs(weights), abs(differences.base[rows])) + magnitude(values))
-            )
-        jump = _jump(along, steps, values, rounding)
-        if not 0 < jump < constants.NOISE_SHARE * np.ptp(values):
-            continue
+        values = np.array([along(line, step) for step in steps])
+        scale = dot(abs(weights), abs(differences.base[rows])) + magnitude(values)
+        rounding = 256 * differences.oracle.precision.epsilon * scale * differences.oracle.is_reference
+        jump = _jump(partial(along, line), steps, values, rounding)
+        return jump if jump < constants.NOISE_SHARE * np.ptp(values) else 0.0
+
+    def bears_out(noise: float, ends: tuple[float, float]) -> bool:
         ladder = [(ends[0] / 2**n, ends[1] / 2**n) for n in range(12)]
-        quotients = np.array([(along(b) - along(a)) / (b - a) for a, b in ladder])
-        widths = 2 * abs(np.diff(quotients)) + [constants.NOISE_JUMPS * jump / (b - a) for a, b in ladder[1:]]
+        quotients = np.array([(along(direction, b) - along(direction, a)) / (b - a) for a, b in ladder])
+        widths = 2 * abs(np.diff(quotients)) + [constants.NOISE_JUMPS * noise / (b - a) for a, b in ladder[1:]]
         best = np.argmin(np.nan_to_num(widths, nan=np.inf))
-        if abs(finding.claimed - quotients[best + 1]) <= widths[best] + finding.allowance:
-            return True
-    return False
+        return bool(abs(finding.claimed - quotients[best + 1]) <= widths[best] + finding.allowance)
+
+    reaches = dict.fromkeys((size / 4, 0.875 * abs(value) or size, max(abs(value), 1) * 0.875))
+    spans = [(max(low - value, -reach) / size, min(high - value, reach) / size) for reach in reaches]
+    if any((noise := noise_on(direction, ends)) and bears_out(noise, ends) for ends in spans):
+        return True
+    # Another entry may decide when an iteration stops, so that the jumps show only as that one moves.
+    is_slight = finding.error < constants.NOISE_SHARE * max(abs(finding.slope), magnitude(claim.values) * size)
+    lines = _to_ordinary_values(claim) if is_slight else ()
+    return any((noise := noise_on(line, (0, 1))) and bears_out(noise, spans[-1]) for line in lines)
+
+
+def _to_ordinary_values(claim: Claim) -> Iterator[Direction]:
+    flat, rng = claim.flat, claim.example.rng()
+    for _ in range(_LINES):
+        ends = [ordinary(rng, (span.stop - span.start,), flat.example.roles[at]) for at, span in flat.spans.items()]
+        yield Direction(slice(0, flat.values.size), np.where(flat.sizes > 0, flatten(ends) - flat.values, 0))
 
 
 def _jump(along: Callable[[float], float], steps: np.ndarray, values: np.ndarray, least: float) -> float:

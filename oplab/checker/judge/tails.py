@@ -26,13 +26,14 @@ def values(oracle: Oracle, arrays: Arrays) -> list[np.ndarray] | None:
     return outputs and [abs(widened(each)) if is_inexact(each.dtype) else np.zeros(each.shape) for each in outputs]
 
 
-def sensitivities(oracle: Oracle, arrays: Arrays) -> list[np.ndarray] | None:
+def sensitivities(oracle: Oracle, arrays: Arrays, with_upstream: bool) -> list[np.ndarray] | None:
     """What a relative move of the inputs does to a gradient. Where that dies away, the gradient nears a limit, and a
     backward that works from a saved output, as `exp(x - logsumexp)` does, still has that output's rounding."""
     assert oracle.jittered
     share = oracle.precision.epsilon**0.5
     try:
-        still, *moved = (oracle.jittered(arrays, share * bool(seed), seed) for seed in range(constants.MOVES + 1))
+        still = oracle.jittered(arrays, (0, 0), 0)
+        moved = [oracle.jittered(arrays, (share, share * with_upstream), seed) for seed in range(constants.MOVES)]
     except Exception:
         return None
     found = []

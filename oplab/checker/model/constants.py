@@ -81,6 +81,8 @@ COARSE_POWER = 1 / 3
 """A resolution is coarse if it leaves less than this share of the arithmetic's digits: 0.5% in float32."""
 LEAST_EXAMPLES = 20
 """Or a tenth of those wanted, if that is fewer."""
+LEAST_OF_A_PRECISION = 1 / 16
+"""A report names a coarser precision as the cause only of an error of at least this many of its ulps."""
 
 # Cost
 

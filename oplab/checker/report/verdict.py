@@ -147,8 +147,7 @@ def _why_inconclusive(case: Case, findings: Findings) -> str:
     for part, what in (("backward", "gradient"), ("second derivative", "second derivative")):
         if (reasons := +evidence[part].skipped) and not evidence[part].judged:
             reason = reasons.most_common(1)[0][0]
-            if reason == NO_GRADIENT or not case.is_replay:
-                return f"no {what} could be judged: {reason}" + _IF_ON_PURPOSE[part] * (reason == NO_GRADIENT)
+            return f"no {what} could be judged: {reason}" + _IF_ON_PURPOSE[part] * (reason == NO_GRADIENT)
     if not any(each.judged for each in evidence.values()):
         return "no gradient could be judged, and there is no reference= for the forward"
     if case.second_order and not evidence["second derivative"].judged:
@@ -180,6 +179,8 @@ def _too_coarse(case: Case, part: str, evidence: Evidence) -> str:
     passes = "of all zeros" if resolution >= 1 else f"that is {100 * resolution:.2g}% off"
     if case.tolerance.is_given:
         fix = "tighten rtol= and atol="
+    elif reasons := +evidence.skipped:
+        fix = f"the function was {reasons.most_common(1)[0][0]}: give other inputs, or reference_backward="
     elif "differences" in evidence.models:
         fix = "give a float64 reference=, or a range on which the result varies"
     else:

@@ -1,4 +1,4 @@
-"""For a wrong gradient: measures the other entries too, and names the pattern of the error where there is one."""
+"""What an error looks like: every entry of a wrong gradient, its pattern, and the precisions that might cause it."""
 
 from __future__ import annotations
 
@@ -8,9 +8,12 @@ from dataclasses import replace
 import numpy as np
 
 from oplab.checker.generate.patterns import ordinary
+from oplab.checker.judge.comparison import distance, magnitude, widened
+from oplab.checker.model.constants import LEAST_OF_A_PRECISION
 from oplab.checker.model.example import Example
 from oplab.checker.model.failure import Failure
 from oplab.checker.model.layouts import arrange_like
+from oplab.checker.model.precision import DECLARED, FLOAT32, Precision
 from oplab.types import is_float
 
 _PATTERN_ENTRIES = 256
@@ -84,3 +87,20 @@ def _transposed(slopes: np.ndarray) -> np.ndarray:
 def _ignores_upstream(measure: Measure, examples: Sequence[Example], position: int) -> bool:
     one, other = (measure(examples[0].changed(upstream=each.upstream), position) for each in examples[:2])
     return one is not None and other is not None and np.array_equal(one[0], other[0])
+
+
+def likely_precisions(steps: Sequence[Failure]) -> list[str]:
+    """Those of `precision=` that suit the inputs' dtype and the size of the error, from the finest."""
+    first, last = steps[0], steps[-1]
+    if last.kind != "value" or last.got is None or last.expected is None or first.got is None or first.expected is None:
+        return []
+    if not np.any(distance(last.got, last.expected) < abs(widened(last.expected)) / 2):
+        return []
+    own = Precision.coarsest(first.example.arrays)
+    error = magnitude(distance(first.got, first.expected))
+    return [
+        name
+        for name, arithmetic in DECLARED.items()
+        if (own.epsilon <= FLOAT32.epsilon or own.is_storage_only or own == arithmetic.steps)
+        and error >= LEAST_OF_A_PRECISION * arithmetic.epsilon * magnitude(first.expected)
+    ]
