@@ -58,9 +58,10 @@ class Allowance:
         """The part by which all elements may be off in one direction."""
         self.spreads = [np.zeros(value.shape) for value in oracle.value]
         """The furthest that any noisy run has strayed."""
+        self.margin = constants.OTHER_FORMULA if oracle.jittered else 1.0
 
     def of(self, output: int) -> np.ndarray:
-        return np.asarray(self.fixed[output] + self.spreads[output])
+        return np.asarray(self.fixed[output] + self.margin * self.spreads[output])
 
     def run(self) -> Sequence[np.ndarray]:
         """One more noisy run, and its outputs."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from oplab.checker.judge.comparison import widened
+from oplab.checker.model.constants import UNUSUAL_SHARE
 
 SLOPE, OFFSET = 0, 1
 
@@ -15,6 +16,10 @@ class Bias:
     def __init__(self, expected: np.ndarray, fixed: np.ndarray, spread: np.ndarray, judged: np.ndarray) -> None:
         # Where the noise is as large as the value, errors no longer average out.
         self.judged = np.flatnonzero(judged & np.isfinite(expected) & (spread < abs(expected)))
+        # What elements in a tail may have in common would hide what the others may not.
+        shares = fixed.reshape(-1)[self.judged] / abs(self._picked(expected))
+        if shares.size:
+            self.judged = self.judged[shares <= UNUSUAL_SHARE * np.partition(shares, at := shares.size // 4)[at]]
         fixed, spread = fixed.reshape(-1)[self.judged], spread.reshape(-1)[self.judged]
         self.expected, self.allowed = self._picked(expected), fixed + spread
         self.patterns = np.stack([self.expected / self.allowed, np.ones(self.judged.size)])

@@ -30,6 +30,9 @@ WEIGHING_RUNS = 8
 """Runs that settle the elements' weights, before a common error is held against a result."""
 LARGEST_OF_RUNS = 2.3
 """The expected largest of `PATIENCE` normal deviations, in standard deviations."""
+UNUSUAL_SHARE = 2
+"""An element is left out of the test for a common error if its own share of that may be this many times the lower
+quartile's. Rounding alone varies by less."""
 PLAINLY_WRONG = 16
 """While shrinking, an error this many times its allowance needs no further runs. The result is judged in full."""
 
@@ -51,6 +54,8 @@ EQUAL_TERMS = 0.25
 
 # Gradients
 
+OTHER_FORMULA = 1.5
+"""A backward is seldom the chain rule of the reference's steps, so an entry may stray this many times as far."""
 KINK_ULPS = 2
 """A kernel's own rounding may put an input on either side of a kink that is this close."""
 NEAR_ULPS = 2
