@@ -2,8 +2,8 @@
 
     python -m benchmarks.op_db [--samples 6] [--only TEXT] [--part 0/2]
 
-It needs `expecttest`, which the database imports. Each accusation is printed with its error over that of the same
-function computed one precision up and rounded once, as measured without oplab's judge.
+It needs `expecttest`, which the database imports. Each accusation is printed with the error of its element, and that
+of the same function computed one precision up and rounded once, as measured without oplab's judge.
 """
 
 from __future__ import annotations
@@ -23,6 +23,8 @@ import oplab
 from oplab.adapters import from_torch
 from oplab.checker.backends.pytorch.tensors import to_array
 from oplab.checker.model import settings
+from oplab.checker.model.failure import output_labels
+from oplab.checker.model.precision import Precision
 from oplab.nesting import leaves
 
 DTYPES = (torch.float32, torch.bfloat16)
@@ -67,26 +69,28 @@ def calls(
 
 
 def loss_of_accuracy(function: Callable[..., Any], frozen: list[int], report: oplab.Report) -> str:
-    """Beside the same function computed one precision up and rounded once, on the same example."""
+    """At the accused element, beside the same function computed one precision up and rounded once."""
     assert report.counterexample
     failure = report.counterexample.failure
+    arrays = failure.example.arrays
 
     def rounded_once(*tensors: Any) -> Any:
         dtype = tensors[0].dtype
         outputs = function(*(x.to(torch.float32 if dtype == torch.bfloat16 else torch.float64) for x in tensors))
         return [y.to(dtype) if torch.is_tensor(y) and y.is_floating_point() else y for y in outputs]
 
-    def result(of: Callable[..., Any], arrays: list[np.ndarray]) -> np.ndarray:
-        adapter = from_torch(of, no_grad=frozen)
+    def element(of: Callable[..., Any], dtype: np.dtype) -> complex:
+        adapter, inputs = from_torch(of, no_grad=frozen), tuple(x.astype(dtype) for x in arrays)
         if failure.position is None:
-            return np.concatenate([np.ravel(y).astype(np.complex128) for y in leaves(adapter(*arrays))])
-        upstream = [g if g is None else g.astype(arrays[0].dtype) for g in failure.example.upstream or ()]
-        return adapter.backward(upstream, None, tuple(arrays))[failure.position].astype(np.float64)
+            outputs = leaves(adapter(*inputs))
+            return complex(outputs[output_labels(len(outputs)).index(failure.label)][failure.index])
+        upstream = [g.astype(dtype) for g in failure.example.upstream or () if g is not None]
+        return complex(adapter.backward(upstream, None, inputs)[failure.position][failure.index])
 
-    arrays = failure.example.arrays
-    exact = result(function, [x.astype(np.float64) for x in arrays])
-    own, best = (np.linalg.norm(result(each, [x.copy() for x in arrays]) - exact) for each in (function, rounded_once))
-    return f"its error is {own / best:.1f} times that of rounding once"
+    exact, dtype = element(function, np.dtype(np.float64)), arrays[0].dtype
+    ulp = Precision.of(dtype).epsilon * 2.0 ** np.floor(np.log2(abs(exact) or 1))
+    own, best = (abs(element(each, dtype) - exact) / ulp for each in (function, rounded_once))
+    return f"off by {own:.1f} ulps, and by {best:.1f} if rounded once"
 
 
 def main() -> None:
@@ -117,6 +121,8 @@ def main() -> None:
             except oplab.OplabError as error:
                 print(f"refused  {info.full_name} {dtype}: {error}")
         samples.update(report.verdict for report in reports)
+        if reports and not losses and not any(reports):
+            print(f"inconclusive  {info.full_name} {dtype}: {reports[0].summary}", flush=True)
         if losses:
             print(f"accused  {info.full_name} {dtype}: {losses[0]}", flush=True)
         functions["fail" if losses else "pass" if any(reports) else "inconclusive"] += bool(reports)

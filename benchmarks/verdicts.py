@@ -7,6 +7,7 @@ ten draws of what a typical test gives them: standard normal values, contiguous,
 """
 
 import argparse
+import dataclasses
 import functools
 import statistics
 import time
@@ -14,9 +15,24 @@ import warnings
 
 import numpy as np
 
+import oplab
+from oplab.operators import registry
 from tests.faults import libraries, twins
 
 DRAWS = 10
+
+
+@dataclasses.dataclass
+class BuiltIn:
+    operator: oplab.Operator
+    fault = None
+
+    @property
+    def name(self):
+        return self.operator.name
+
+    def check(self, seed, with_reference):
+        return oplab.check(self.operator, seed=seed)
 
 
 def score_oplab(cases, seeds, with_reference=True):
@@ -152,6 +168,7 @@ def main():
         print(f"| Twins | {score_oplab(twins.CASES, options.seeds)} |", flush=True)
         print(f"| Twins, gradients with no reference | {score_oplab(gradients, options.seeds, False)} |", flush=True)
         print(f"| NumPy and SciPy | {score_oplab(libraries.CASES, options.seeds)} |", flush=True)
+        print(f"| The catalogue | {score_oplab(list(map(BuiltIn, registry.catalogue())), options.seeds)} |", flush=True)
     if options.only != "oplab":
         print("\n| Checker | Faults told from their twins | False alarms |\n| --- | --- | --- |")
         for name, checker in {

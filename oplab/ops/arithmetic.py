@@ -66,6 +66,9 @@ def multiply(x: Array, y: Array) -> Array:
 
 
 def _divide_gradient(grad: Tensor, out: Tensor, x: Tensor, y: Tensor) -> Gradients:
+    if out.dtype == np.float16:  # where `grad / y` may underflow, though its product with `out` does not
+        wide = _divide_gradient(*(cast(each, "float32") for each in (grad, out, x, y)))
+        return tuple(cast(each, "float16") for each in wide)
     scaled = divide(grad, y)
     return scaled, negative(multiply(scaled, out))
 

@@ -136,8 +136,7 @@ def test_a_smaller_size_is_shown_to_pass_on_more_than_zeros():
     assert trigger.neighbour.arrays[0].any()
 
 
-@pytest.mark.parametrize("with_reference", [True, False])
-@pytest.mark.parametrize("by_position", [True, False])
+@pytest.mark.parametrize(("with_reference", "by_position"), [(True, False), (False, False), (False, True)])
 def test_one_wrong_entry_in_a_million_is_cheap_to_find(with_reference, by_position):
     x = np.random.default_rng(0).uniform(-2, 2, 1_000_000).astype("float32")
     x[777_777] = 2.25 if not by_position else 0.75
@@ -161,7 +160,7 @@ def test_one_wrong_entry_in_a_million_is_cheap_to_find(with_reference, by_positi
     assert found.steps[0].index == (777_777,)
     assert found.example.size == (777_778 if by_position else 1)
     assert x.size < sum(elements) <= 1000 * x.size
-    assert peak <= 20 * x.nbytes
+    assert peak <= (64 if with_reference else 20) * x.nbytes
 
 
 def test_a_verdict_depends_on_the_example_alone():

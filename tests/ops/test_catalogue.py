@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 
-from oplab import grad, ops, trace, verify
+from oplab import Example, grad, ops, trace, verify
 from oplab.operators import registry
 from oplab.types import FLOAT_DTYPES
 
 
 @pytest.mark.parametrize("operator", registry.catalogue(), ids=lambda operator: operator.name)
 def test_verifies(operator):
-    verify(operator)
+    verify(operator, examples=150)
 
 
 @pytest.mark.parametrize("name", ops.__all__)
@@ -27,3 +27,8 @@ def test_a_python_number_takes_the_dtype_of_the_array_beside_it(dtype):
 
 def test_clipping_to_one_value_has_no_slope():
     assert grad(lambda x: ops.clip(x, 2, 2))(np.float32(2)) == 0
+
+
+def test_a_small_float16_gradient_of_a_divisor_keeps_its_digits():
+    x, y, upstream = np.float16([[2218], [3.39], [4.3e-6]])
+    verify(ops.divide, Example(x, y, upstream=upstream))

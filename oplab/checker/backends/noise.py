@@ -188,8 +188,9 @@ class Noise:
         for x in units:
             others = math.prod(self._rms(y) for y in units if y is not x) if multiplies else 1.0
             period = max(ulp / (others or 1.0), 1e-300) * self._stretch()
-            wave = xp.cos(x * (2 * math.pi / period) + self.rng.uniform(0, 2 * math.pi))
-            waves.append(xp.where(x == 0, 0.0, wave) * (1.0 if multiplies else 0.7))
+            turns = x / period + self.rng.random()
+            wave = xp.cos(xp.astype(turns - xp.floor(turns), xp.float32) * (2 * math.pi))
+            waves.append(xp.astype(xp.where(x == 0, 0.0, wave), x.dtype) * (1.0 if multiplies else 0.7))
         return waves
 
     def _product(self, operation: Operation, operands: list[Any]) -> Any:

@@ -87,8 +87,9 @@ class Allowance:
         """
         oracle, sizes = self.oracle, partial(tails.sensitivities, with_upstream=with_upstream)
         if oracle.jittered and (here := sizes(oracle, oracle.example.arrays)):
-            for spread, sensitivity in zip(self.spreads, here, strict=True):
-                np.maximum(spread, sensitivity * self.arithmetic.steps.epsilon, out=spread)
+            for at, sensitivity in enumerate(here):  # Equal rows round alike, so this may be a common error.
+                beyond = self.margin * (sensitivity * self.arithmetic.steps.epsilon - self.spreads[at])
+                self.fixed[at] = np.asarray(np.fmax(self.fixed[at], beyond))
             self._allow_for_tails(suspects, here, sizes, constants.SATURATION_GROWTH)
 
     def _allow_for_unseen_sums(self) -> None:

@@ -64,12 +64,8 @@ class ByDerivative(GradientJudge):
         return unjudged and unjudged / max(norm(expected[is_finite]), unjudged)
 
     def entry(self, direction: Direction) -> Finding:
-        allowance = self.suspects.allowance
-        if allowance.ensemble.runs < constants.PATIENCE:
-            for _ in range(constants.FIRST_RUNS if self.claim.is_hurried else constants.PATIENCE):
-                allowance.run()
-            self.suspects.measure_the_rest(self.suspects.judged, again=True)
-            self._accept_slopes_nearby()
+        self.suspects.measure_all()
+        self._accept_slopes_nearby()
         finding = self._compared(direction)
         is_nearby = direction.amounts.size == 1 and not self._spread(self.suspects.judged, bool)[direction.first]
         if finding.is_off and is_nearby:
@@ -143,6 +139,7 @@ class ByDerivative(GradientJudge):
     def _step(self) -> float:
         return constants.KINK_ULPS * self.claim.arithmetic.sums.epsilon
 
+    @cached_property
     def _sides(self) -> list[list[np.ndarray]]:
         """The derivatives on either side of the example, within its rounding."""
         dense = self.flat.dense(self.claim.example.rng(1))
@@ -150,15 +147,14 @@ class ByDerivative(GradientJudge):
 
     def _take_out_kinks(self) -> None:
         """A kernel takes the same side of every kink, which is no common error."""
-        for side in self._sides():
+        for side in self._sides:
             for judged, there, here in zip(self.suspects.judged, side, self.derivative.value, strict=True):
                 judged &= ~(abs(there - here) > math.sqrt(self._step) * abs(here))
 
     def _accept_slopes_nearby(self) -> None:
         """Anything between the derivatives on either side is a subgradient."""
-        sides = self._sides()
         for at, (got, expected) in enumerate(zip(self.results, self.derivative.value, strict=True)):
-            slopes, allowed = [expected, *(side[at] for side in sides)], self.suspects.allowance.of(at)
+            slopes, allowed = [expected, *(side[at] for side in self._sides)], self.suspects.allowance.of(at)
             own = least_allowance(widened(got), got.dtype, self.claim.arithmetic)
             low, high = np.fmin.reduce(slopes) - allowed - own, np.fmax.reduce(slopes) + allowed + own
             self.suspects.judged[at] &= ~(

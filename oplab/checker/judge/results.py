@@ -65,7 +65,7 @@ class Suspects:
         self.errors = [errors_of(got, want) for got, want in zip(results, oracle.value, strict=True)]
         self.judged = [np.ones(each.shape, bool) for each in results]
         """A caller may take elements out, if it has settled them in another way."""
-        self._knows_the_rest = False
+        self._knows_the_rest = self._knows_all = False
 
     @property
     def masks(self) -> list[np.ndarray]:
@@ -86,7 +86,7 @@ class Suspects:
         """Whether any is left, which is then wrong."""
         if not self.first_runs():
             return False
-        self.measure_the_rest(self.masks)
+        self._measure_the_rest(for_all=False)
         left, patience = self.count(), constants.PATIENCE
         while left and patience and self.allowance.ensemble.runs < constants.MOST_RUNS and not self._is_plain():
             self.allowance.run()
@@ -111,18 +111,30 @@ class Suspects:
             for at, mask in enumerate(self.masks)
         )
 
-    def measure_the_rest(self, masks: list[np.ndarray], again: bool = False) -> None:
-        """Each measurement is made only if one of these elements still needs it, or if they are all that are judged."""
-        if self._knows_the_rest and not again:
+    def _measure_the_rest(self, for_all: bool) -> None:
+        """Unless it is `for_all`, a measurement is made only while some suspect is left."""
+        if self._knows_the_rest:
             return
         self._knows_the_rest, allowance = True, self.allowance
-        allowance.measure_the_rest(masks)
+
+        def masks() -> list[np.ndarray]:
+            return [np.ones_like(each) for each in self.judged] if for_all else self.masks
+
+        allowance.measure_the_rest(masks())
         for with_upstream in (True, False):
-            masks = masks if masks is self.judged else self.masks
-            if not any(mask.any() for mask in masks) or (self.is_hurried and self._is_gross()):
+            if not (for_all or self.count()) or (self.is_hurried and self._is_gross()):
                 return
-            allowance.allow_for_saved_values(masks, with_upstream)
+            allowance.allow_for_saved_values(masks(), with_upstream)
         allowance.allow_for_narrow_range()
+
+    def measure_all(self) -> None:
+        """For a caller that will ask about elements that are no suspects."""
+        if self._knows_all:
+            return
+        self._knows_all, self._knows_the_rest = True, False
+        while self.allowance.ensemble.runs < (constants.FIRST_RUNS if self.is_hurried else constants.PATIENCE):
+            self.allowance.run()
+        self._measure_the_rest(for_all=True)
 
     def wrong_element(self) -> Wrong | None:
         for at, mask in enumerate(self.masks):
@@ -139,7 +151,7 @@ class Suspects:
                 continue
             while self.allowance.ensemble.runs < constants.WEIGHING_RUNS:
                 self.allowance.run()
-            self.measure_the_rest(self.judged)
+            self._measure_the_rest(for_all=True)
             # The weights stay as they are now, so that further runs are weighed as the result is.
             bias = self._bias(at)
             for _ in range(constants.FIRST_RUNS if self.is_hurried else constants.PATIENCE):

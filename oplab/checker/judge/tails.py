@@ -33,16 +33,15 @@ def sensitivities(oracle: Oracle, arrays: Arrays, with_upstream: bool) -> list[n
     share = oracle.precision.epsilon**0.5
     try:
         still = oracle.jittered(arrays, (0, 0), 0)
-        moved = [oracle.jittered(arrays, (share, share * with_upstream), seed) for seed in range(constants.MOVES)]
+        changes, largest = [np.zeros(each.shape) for each in still], [share**0.25] * len(still)
+        for seed in range(constants.MOVES):
+            for at, moved in enumerate(oracle.jittered(arrays, (share, share * with_upstream), seed)):
+                np.maximum(changes[at], abs(moved - still[at]), out=changes[at])
+                largest[at] = max(largest[at], magnitude(moved))
     except Exception:
         return None
-    found = []
-    for base, *others in zip(still, *moved, strict=True):
-        change = np.max([abs(each - base) for each in others], axis=0)
-        # A change as large as the gradient is a kink's.
-        is_jump = change > share**0.25 * max(*map(magnitude, others), share**0.25)
-        found.append(np.where(is_jump | ~np.isfinite(change), 0, change / share))
-    return found
+    # A change as large as the gradient is a kink's.
+    return [np.where(each <= share**0.25 * most, each / share, 0) for each, most in zip(changes, largest, strict=True)]
 
 
 def size_before_tail(
