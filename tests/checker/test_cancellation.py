@@ -6,6 +6,7 @@ import pytest
 
 import oplab
 from oplab.operators import registry
+from tests.checker.kernels import softmax
 
 
 def normal(mean, spread):
@@ -77,3 +78,12 @@ def test_where_the_function_is_flat_only_rounding_is_excused(gradient, expected,
         backward=lambda g, y, i: (gradient(g).astype("f4"),),
     )
     assert report.verdict == expected
+
+
+def test_a_backward_from_a_saved_output_under_an_opaque_reference():
+    def backward(grad, y, inputs):
+        wide, saved = grad.astype("f4"), y.astype("f4")
+        return ((saved * (wide - (wide * saved).sum(-1, keepdims=True))).astype("f2"),)
+
+    example = oplab.Example(np.float16([[5012, 0, 5020]]), upstream=np.float16([[1, 0, 1]]))
+    assert oplab.check(softmax, example, reference=lambda x: softmax(np.asarray(x)), backward=backward).passed

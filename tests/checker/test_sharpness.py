@@ -126,6 +126,12 @@ def test_a_reference_that_cannot_be_followed_counts_as_one_operation(factor, exp
     assert not report.passed or "a part of the reference cannot be followed" in report.tried["rounding"]
 
 
+@pytest.mark.parametrize(("factor", "expected"), [(1, "pass"), (1.003, "fail")])
+def test_such_a_reference_allows_for_steps_in_16_bits(factor, expected):
+    example, options = Example(normal(150, 150, dtype="float16")), {"reference": lambda x: softmax(np.asarray(x))}
+    assert verdict(lambda x: softmax(x) * np.float16(factor), example, **options) == expected
+
+
 @pytest.mark.parametrize(("kernel", "expected"), [(np.expm1, "pass"), (lambda x: np.exp(x) - 1, "fail")])
 def test_a_result_that_is_small_because_its_input_is_keeps_its_digits(kernel, expected):
     assert verdict(lambda x: kernel(x), [floats("n", low=-1, high=1)], reference=np.expm1) == expected

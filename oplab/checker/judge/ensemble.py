@@ -9,7 +9,7 @@ import numpy as np
 from oplab.checker.backends.noise import Noise
 from oplab.checker.judge.comparison import widened
 from oplab.checker.judge.oracle import Arrays, Oracle
-from oplab.checker.model.constants import AMPLIFICATION, TERM_STEP, WEIGHING_RUNS
+from oplab.checker.model.constants import AMPLIFICATION, TERM_STEP, UNSEEN_STEPS, WEIGHING_RUNS
 from oplab.checker.model.precision import FLOAT32, Arithmetic
 from oplab.types import is_inexact
 
@@ -20,7 +20,7 @@ class Ensemble:
     def __init__(self, oracle: Oracle, arithmetic: Arithmetic, rng: np.random.Generator) -> None:
         self.oracle, self.example, self.arithmetic, self.rng = oracle, oracle.example, arithmetic, rng
         self.shows_steps = self.is_complete = oracle.is_reference
-        self.runs = 0
+        self.runs = self._whole_runs = 0
         self._last: Noise | None = None
 
     def run(self) -> Arrays | None:
@@ -43,22 +43,23 @@ class Ensemble:
         return outputs
 
     def _as_one_operation(self) -> Arrays | None:
-        """Moves the inputs by an ulp. Some runs are in single precision, to show its own error there."""
-        is_narrow = (
-            self.oracle.is_reference and self.arithmetic.sums.epsilon >= FLOAT32.epsilon > self.oracle.precision.epsilon
-        )
-        is_narrow &= self.rng.random() < 1 / 3
-        keeps_ties = self.rng.random() < 0.5
+        """Moves the inputs by an ulp. Every third run is in single precision, to show its own error there."""
+        self._whole_runs += 1
+        can_narrow = self.arithmetic.sums.epsilon >= FLOAT32.epsilon > self.oracle.precision.epsilon
+        is_narrow = self.oracle.is_reference and can_narrow and self._whole_runs % 3 == 2
+        keeps_ties = self._whole_runs % 2 == 0
         noise, epsilon = Noise(self.arithmetic, self.rng), self.arithmetic.epsilon / (AMPLIFICATION if is_narrow else 1)
         moved = self.with_floats(noise.mover(epsilon, keeps_ties))
         outputs = self.oracle(moved, widening=_single if is_narrow else None)
         if outputs is None:
             return None
-        pairs = zip(outputs, self.oracle.value, strict=True)
         if is_narrow:
-            outputs = [_amplified(output, value) if is_inexact(value.dtype) else output for output, value in pairs]
-            pairs = zip(outputs, self.oracle.value, strict=True)
+            outputs = list(map(_amplified, outputs, self.oracle.value))
+        if self.oracle.is_reference and self.arithmetic.steps != self.arithmetic.sums:
+            round_steps = noise.mover(UNSEEN_STEPS * self.arithmetic.steps.epsilon, keeps_ties)
+            outputs = [round_steps(widened(each)) if is_inexact(each.dtype) else each for each in outputs]
         # Which of equal inputs is picked is the reference's rule, not its rounding.
+        pairs = zip(outputs, self.oracle.value, strict=True)
         return [output if keeps_ties or is_inexact(value.dtype) else value for output, value in pairs]
 
     def with_floats(self, change: Callable[[np.ndarray], np.ndarray], only: int | None = None) -> Arrays:
@@ -96,5 +97,7 @@ def _single(dtype: np.dtype) -> np.dtype:
 
 
 def _amplified(output: np.ndarray, value: np.ndarray) -> np.ndarray:
+    if not is_inexact(value.dtype):
+        return output
     output, value = widened(output), widened(value)
     return np.where(np.isfinite(output - value), value + (output - value) * AMPLIFICATION, output)

@@ -93,11 +93,15 @@ class EntryCheck:
 
         A backward that works from a saved output can do no better.
         """
-        finding, step = self.finding, 0.25
-        bend = finding.uncertainty + max(abs(finding.slope), abs(finding.claimed)) / 4
-        while step > 16 * self.differences.epsilon and not all(
-            abs(self._change(signed) / signed - finding.slope) <= bend for signed in (step, -step)
-        ):
+        finding, step, weights = self.finding, 0.25, abs(self.differences.weights[self.rows])
+        bend = finding.uncertainty + max(dot(weights, abs(self.row_slopes)), abs(finding.claimed)) / 4
+
+        def holds(signed: float) -> bool:
+            """For each output, as their bends may cancel."""
+            change = self.differences.change(self.flat.moved(self.direction, signed), self.rows)
+            return change is not None and dot(weights, abs(change / signed - self.row_slopes)) <= bend
+
+        while step > 16 * self.differences.epsilon and not (holds(step) and holds(-step)):
             step /= 4
         finding.allowance += self.unnoticed * (0.25 / step - 1)
 
@@ -132,7 +136,7 @@ class EntryCheck:
         """Whether the shortest steps change it as much as far longer ones, as they do a sine of 1e14."""
         differences = self.differences
         step = max(4 * differences.oracle.precision.epsilon, differences.epsilon**2)
-        short, long = (max(abs(self._change(n * step * each)) for n in (1, -3)) for each in (1, 256))
+        short, long = (max(abs(self._change(n * step * each)) for n in (1, -3, 5, -7)) for each in (1, 256))
         outputs = dot(abs(differences.weights[self.rows]), abs(differences.base[self.rows]))
         return 256 * step < 1 and short > max(long / 8, outputs / 64)
 

@@ -47,6 +47,8 @@ MOVES = 4
 TAIL_HALVINGS = 3
 """How far back the size that it died away from is looked for. Further out than that, a tail is zero."""
 
+UNSEEN_STEPS = 2
+"""How many roundings in 16 bits the steps of an opaque reference amount to: four of them, at random."""
 TERM_STEP = 2.0**-4
 """How far inputs move when the terms of an opaque reference are counted: past the rounding of every dtype."""
 EQUAL_TERMS = 0.25

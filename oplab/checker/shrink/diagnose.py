@@ -73,11 +73,17 @@ def error_pattern(measure: Measure, steps: Sequence[Failure]) -> str:
         factor = float(np.median(ratios))
         return "its sign is flipped" if abs(factor + 1) < _ALIKE else f"it is off by a constant factor of {factor:.4g}"
     for words, rearranged in (("the transpose", _transposed), ("the reverse", np.flip)):
-        if all(np.allclose(claimed, rearranged(slopes), rtol=1e-2, atol=0) for claimed, slopes, _ in measured):
+        if all(
+            _is_near(claimed, rearranged(slopes)) and not _is_near(claimed, slopes) for claimed, slopes, _ in measured
+        ):
             return f"it is {words} of the right gradient"
     return (
         "it does not depend on the upstream gradient" if _ignores_upstream(measure, examples, failure.position) else ""
     )
+
+
+def _is_near(first: np.ndarray, second: np.ndarray) -> bool:
+    return np.allclose(first, second, rtol=1e-2, atol=0)
 
 
 def _transposed(slopes: np.ndarray) -> np.ndarray:
