@@ -28,8 +28,10 @@ class Kind(Enum):
     NEGATION = auto()
     CAST = auto()
     SCALING = auto()
-    """Multiplication, division and roots, which are correctly rounded and never cancel."""
+    """Multiplication and roots, which are correctly rounded and never cancel."""
+    DIVISION = auto()
     ADDITION = auto()
+    SUBTRACTION = auto()
     FUNCTION = auto()
     """Any other function of single elements."""
     SUM = auto()
@@ -40,6 +42,16 @@ class Kind(Enum):
     PRODUCT = auto()
     """Multiplies elements of its operand."""
     OPAQUE = auto()
+
+    @property
+    def is_arithmetic(self) -> bool:
+        """Whether a whole number among its operands counts as a float."""
+        return self in (Kind.SCALING, Kind.DIVISION, Kind.ADDITION, Kind.SUBTRACTION)
+
+    @property
+    def may_make_floats(self) -> bool:
+        """Of operands that are all integers."""
+        return self in (Kind.SCALING, Kind.DIVISION, Kind.FUNCTION)
 
 
 class Noise:
@@ -58,10 +70,11 @@ class Noise:
         self.steps = 0
         self.exact_steps = 0
         """How many of the first steps have no noise. Real ones may be exact too, and leave what follows sensitive."""
-        self.negated: list[Any] | None = None
-        """For a derivative: the results of its negations."""
-        self.negated_before: list[Any] = []
+        self.removed: list[Any] | None = None
+        """For a derivative: each array that it subtracted, negated or divided by."""
+        self.removed_before: list[Any] = []
         """Those of another run."""
+        self.rounds_upstream = False
         self._rounds_constants = rng.random() < 0.5
 
     def apply(self, xp: Any, kind: Kind, operation: Operation, operands: Sequence[Any]) -> Any:
@@ -70,9 +83,11 @@ class Noise:
         if kind is Kind.EXACT or not all(map(_size, operands)):
             return operation(*operands)
         self.steps += 1
-        if self.steps <= self.exact_steps and kind is not Kind.NEGATION:
+        if kind in (Kind.NEGATION, Kind.SUBTRACTION, Kind.DIVISION) and operands:
+            operands[-1] = self._from_either_run(operands[-1])
+        if self.steps <= self.exact_steps or kind is Kind.NEGATION:
             return operation(*operands)
-        if kind not in (Kind.CAST, Kind.NEGATION) and any(map(self._is_complex, operands)):
+        if kind is not Kind.CAST and any(map(self._is_complex, operands)):
             kind = Kind.OPAQUE  # an error in either part is in proportion to both
         return _RULES[kind](self, operation, operands)
 
@@ -90,18 +105,17 @@ class Noise:
         spacing = precision.epsilon / 2
         return math.ldexp(round(fraction / spacing) * spacing, exponent) if exponent < 1024 else number
 
-    # One rule for each kind
+    def _from_either_run(self, operand: Any) -> Any:
+        """Through `x - max(x)` or `e / sum(e)` the chain rule takes its own noise out again. A backward that computes
+        one side afresh, and has the other saved, does not."""
+        if self.removed is None or type(operand) is float:
+            return operand
+        other = self.removed_before[len(self.removed) :][:1]
+        self.removed.append(self.xp.asarray(operand, copy=True))
+        is_alike = other and other[0].shape == operand.shape and other[0].dtype == operand.dtype
+        return other[0] if is_alike and self.rng.random() < 0.5 else operand
 
-    def _negation(self, operation: Operation, operands: list[Any]) -> Any:
-        """Through `x - max(x)` a derivative takes its own noise out again, as no backward written by hand does. So
-        what it negates may come from another run."""
-        result = operation(*operands)
-        if self.negated is None:
-            return result
-        other = self.negated_before[len(self.negated) :][:1]
-        self.negated.append(self.xp.asarray(result, copy=True))
-        is_alike = other and other[0].shape == result.shape and other[0].dtype == result.dtype
-        return other[0] if is_alike and self.rng.random() < 0.5 else result
+    # One rule for each kind
 
     def _cast(self, operation: Operation, operands: list[Any]) -> Any:
         """To 8 bits or to integers it is a quantiser, which is exact."""
@@ -366,10 +380,11 @@ def _rounding_error(xp: Any, x: Any, epsilon: float, stretch: float) -> Any:
 
 
 _RULES: dict[Kind, Callable[[Noise, Operation, list[Any]], Any]] = {
-    Kind.NEGATION: Noise._negation,
     Kind.CAST: Noise._cast,
     Kind.SCALING: Noise._scaling,
+    Kind.DIVISION: Noise._scaling,
     Kind.ADDITION: Noise._addition,
+    Kind.SUBTRACTION: Noise._addition,
     Kind.FUNCTION: Noise._function,
     Kind.SUM: Noise._sum,
     Kind.MATMUL: lambda noise, operation, operands: noise._sum(operation, operands, noise.arithmetic.matmul),

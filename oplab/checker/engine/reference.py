@@ -126,6 +126,9 @@ def derivative_of(
     upstream = [each for each in example.upstream or () if each is not None]
 
     def function(arrays: Arrays, noise: Noise | None = None, widening: Widening | None = None) -> list[np.ndarray]:
+        if noise and noise.rounds_upstream:
+            move = noise.mover(noise.arithmetic.steps.epsilon, keeps_ties=False)
+            return gradients(arrays, [np.asarray(move(widened(each))) for each in upstream], noise, widening)
         return gradients(arrays, upstream, noise, widening)
 
     def jittered(arrays: Arrays, shares: Shares, seed: int) -> list[np.ndarray]:

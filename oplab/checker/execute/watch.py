@@ -20,6 +20,8 @@ MARGIN = 10
 """A call also gets this many times what earlier calls suggest, and the reference this many times the kernel's limit."""
 _UNMEASURED_SECONDS_PER_ELEMENT = 1e-5
 """About what a loop in plain Python takes."""
+_OVERHEAD = 20_000
+"""What any call costs, in elements."""
 
 
 class Stage(IntEnum):
@@ -39,14 +41,14 @@ class Watch:
         self.status = self.clock.status
         self.timeout: float | None = None
         self.elements_run = 0
-        """The input sizes of all calls, added up: a measure of work that does not depend on the clock."""
+        """The input sizes of all calls and their overhead, added up: a measure of work that needs no clock."""
         self._largest: dict[Stage, tuple[int, float]] = {}
         """By stage: the size of the largest call, and the seconds that the latest of that size took."""
 
     def call(self, stage: Stage, size: int, function: Callable[..., T], *arguments: Any) -> T:
         """A crash after a kernel's call is still that call's, as a stray write may show only later."""
         status, before = self.status, self.status.stage
-        self.elements_run += size
+        self.elements_run += size + _OVERHEAD
         self.on_call()
         status.stage, status.size = stage, size
         self.clock.start(self._limit(stage, size))

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from oplab.checker.backends.noise import Noise
 from oplab.checker.judge.comparison import widened
 from oplab.checker.judge.oracle import Arrays, Oracle
-from oplab.checker.model.constants import AMPLIFICATION, TERM_STEP, UNSEEN_STEPS, WEIGHING_RUNS
+from oplab.checker.model.constants import AMPLIFICATION, FIRST_RUNS, TERM_STEP, UNSEEN_STEPS, WEIGHING_RUNS
 from oplab.checker.model.precision import FLOAT32, Arithmetic
 from oplab.types import is_inexact
 
@@ -30,10 +31,11 @@ class Ensemble:
             return self._as_one_operation()
         noise, last = Noise(self.arithmetic, self.rng), self._last
         if self.oracle.jittered:
-            noise.negated, noise.negated_before = [], (last and last.negated) or []
+            noise.removed, noise.removed_before = [], self._removed_by_another_run()
         if last and self.runs > WEIGHING_RUNS and self.runs % 4 in (1, 2):
             noise.exact_steps = int(self.rng.integers(last.steps + 1))
         outputs, self._last = self.oracle(self.example.arrays, noise), noise
+        noise.removed_before = []
         if outputs is None and self.runs == 1:
             self.shows_steps = self.is_complete = False
             return self._as_one_operation()
@@ -41,6 +43,17 @@ class Ensemble:
         if noise.coarsest.epsilon > self.oracle.precision.epsilon:
             self.oracle.precision = noise.coarsest
         return outputs
+
+    def _removed_by_another_run(self) -> list[Any]:
+        """A backward may sum the upstream gradient against the rounded output, in place of the terms that made it. So
+        now and then they come from a run in which each of those products is rounded, and which counts for no more."""
+        removed = (self._last and self._last.removed) or []
+        if not removed or self.runs <= FIRST_RUNS or self.runs % 4:
+            return removed
+        noise = Noise(self.arithmetic, self.rng)
+        noise.removed, noise.rounds_upstream = [], True
+        self.oracle(self.example.arrays, noise)
+        return noise.removed
 
     def _as_one_operation(self) -> Arrays | None:
         """Moves the inputs by an ulp. Every third run is in single precision, to show its own error there."""

@@ -23,8 +23,10 @@ _KINDS = {
         bitcast_convert_type select_and_gather_add""",
         Kind.NEGATION: "neg",
         Kind.CAST: "convert_element_type reduce_precision",
-        Kind.SCALING: "mul div sqrt square",
-        Kind.ADDITION: "add add_any sub",
+        Kind.SCALING: "mul sqrt square",
+        Kind.DIVISION: "div",
+        Kind.ADDITION: "add add_any",
+        Kind.SUBTRACTION: "sub",
         Kind.FUNCTION: """exp exp2 expm1 log log1p logistic pow integer_pow rsqrt cbrt rem sin cos tan asin acos atan
         atan2 sinh cosh tanh asinh acosh atanh erf erfc erf_inv lgamma digamma bessel_i0e bessel_i1e""",
         Kind.SUM: "reduce_sum cumsum reduce_window_sum scatter-add",

@@ -28,8 +28,10 @@ _UFUNC_KINDS = {
         "not_equal less less_equal greater greater_equal isnan isinf isfinite signbit logical_and logical_or "
         "logical_not logical_xor maximum minimum fmax fmin",
         Kind.NEGATION: "negative",
-        Kind.SCALING: "multiply divide square sqrt reciprocal",
-        Kind.ADDITION: "add subtract",
+        Kind.SCALING: "multiply square sqrt",
+        Kind.DIVISION: "divide reciprocal",
+        Kind.ADDITION: "add",
+        Kind.SUBTRACTION: "subtract",
         Kind.MATMUL: "matmul vecdot matvec vecmat",
     }.items()
     for name in names.split()
@@ -114,7 +116,7 @@ class Steps:
             replaced = dict(zip(places, operands, strict=True))
             return function(*(replaced.get(at, each) for at, each in enumerate(values)))
 
-        if self.noise is None or not (has_floats or kind in (Kind.SCALING, Kind.FUNCTION)):
+        if self.noise is None or not (has_floats or kind.may_make_floats):
             result = function(*values)
         else:
             result = self.noise.apply(np, kind, operation, [_operand(values[at], arguments[at]) for at in places])
@@ -248,7 +250,7 @@ def _is_factor(kind: Kind, value: Any) -> bool:
     """Whole numbers and masks that take part in float arithmetic."""
     if kind is Kind.MATMUL or kind is Kind.CONVOLUTION:
         return isinstance(value, np.ndarray)
-    return type(value) is int and (kind is Kind.ADDITION or kind is Kind.SCALING)
+    return type(value) is int and kind.is_arithmetic
 
 
 def _operand(value: Any, argument: Any) -> Any:

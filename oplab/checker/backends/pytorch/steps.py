@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import array_api_compat.torch as xp
@@ -16,6 +16,7 @@ from oplab.checker.backends.noise import Kind, Noise
 from oplab.nesting import leaves, with_leaves
 
 aten = torch.ops.aten
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _KINDS = {
     name: kind
     for kind, names in {
@@ -33,11 +34,15 @@ _KINDS = {
         _local_scalar_dense lift_fresh_copy""",
         Kind.NEGATION: "neg",
         Kind.CAST: "_to_copy convert_element_type",
-        Kind.SCALING: "mul div sqrt reciprocal",
-        Kind.ADDITION: "add sub rsub",
+        Kind.SCALING: "mul sqrt",
+        Kind.DIVISION: "div reciprocal",
+        Kind.ADDITION: "add",
+        Kind.SUBTRACTION: "sub rsub",
         Kind.FUNCTION: "exp expm1 log log1p tanh erf erfc rsqrt pow sigmoid",
         Kind.SUM: """sum cumsum trace scatter_add index_add _index_put_impl embedding_dense_backward col2im
-        unfold_backward max_pool2d_with_indices_backward max_pool3d_with_indices_backward""",
+        unfold_backward max_pool2d_with_indices_backward max_pool3d_with_indices_backward adaptive_max_pool2d_backward
+        adaptive_max_pool3d_backward replication_pad1d_backward replication_pad2d_backward
+        replication_pad3d_backward""",
         Kind.MATMUL: "mm bmm mv dot",
         Kind.CONVOLUTION: "convolution",
         Kind.PRODUCT: "prod cumprod",
@@ -66,6 +71,9 @@ class _Steps(TorchDispatchMode):
             self.noise.is_complete = False
         if op.is_view or torch.Tag.nondeterministic_seeded in op.tags or torch.Tag.inplace_view in op.tags:
             return op(*args, **kwargs)
+        if _is_composite(op):  # Autograd takes these apart, but a decomposition runs below it.
+            with self:
+                return op._op_dk(_COMPOSITE, *args, **kwargs)
         if name in _WRITTEN_OUT and not op._schema.is_mutable:
             with self:
                 if (result := _WRITTEN_OUT[name](*args, **kwargs)) is not NotImplemented:
@@ -102,14 +110,14 @@ class _Steps(TorchDispatchMode):
     def _compute(self, kind: Kind, call: Callable[..., Any], arguments: Any) -> Any:
         flat = leaves(list(arguments))
         has_floats = any(map(_rounds, flat))
-        takes_whole = has_floats and kind in (Kind.ADDITION, Kind.SCALING)
+        takes_whole = has_floats and kind.is_arithmetic
         places = [at for at, x in enumerate(flat) if _rounds(x) or (takes_whole and type(x) is int and at < 2)]
 
         def operation(*operands: Any) -> Any:
             replaced = dict(zip(places, operands, strict=True))
             return call(*with_leaves(list(arguments), (replaced.get(at, x) for at, x in enumerate(flat))))
 
-        if not has_floats and kind not in (Kind.SCALING, Kind.FUNCTION):
+        if not has_floats and not kind.may_make_floats:
             return call(*arguments)
         operands = [flat[at] if torch.is_tensor(flat[at]) else float(flat[at]) for at in places]
         return self.noise.apply(xp, kind, operation, operands)
@@ -134,6 +142,12 @@ def _kind(name: str, args: Any, kwargs: dict[str, Any]) -> Kind | None:
     if kwargs.get("decimals"):
         return Kind.FUNCTION
     return Kind.OPAQUE if name == "scatter" and "reduce" in kwargs else _KINDS.get(name)
+
+
+@cache
+def _is_composite(op: Any) -> bool:
+    has_kernel = partial(torch._C._dispatch_has_kernel_for_dispatch_key, op.name())
+    return has_kernel(_COMPOSITE) and not has_kernel(torch._C.DispatchKey.CPU)
 
 
 @cache
