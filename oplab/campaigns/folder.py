@@ -109,6 +109,6 @@ def _upgrade(coverage: dict[str, Any]) -> None:
     for part in PARTS:
         old = coverage["evidence"].get(part)
         evidence = Evidence(judged=old["judged"], skipped=Counter(old["skipped"])) if old else Evidence()
-        if old and old["measured"]:
-            evidence.others = Measured(old["resolution"], count=old["measured"])
+        if old and old["resolution"] < 1:
+            evidence.others = Measured(old["resolution"], count=1)
         coverage["evidence"][part] = evidence.as_data()

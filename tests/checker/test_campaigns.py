@@ -84,8 +84,9 @@ def test_a_killed_campaign_loses_nothing_and_resumes(tmp_path):
     assert len(list(tmp_path.iterdir())) == 2
 
 
-def test_the_version_1_progress_file_resumes(tmp_path):
-    shutil.copy(SAMPLE, tmp_path / "progress.json")
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_progress_file_of_each_version_resumes(tmp_path, version):
+    shutil.copy(SAMPLE.with_stem(f"campaign-v{version}"), tmp_path / "progress.json")
     (report,) = on_threads(1, [SOUND], folder=tmp_path)["double"]
     assert (report.verdict, report.examples) == ("pass", 150)
     assert "resumed: 100 of the examples" in str(report)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from oplab.checker.backends.noise import Noise
+from oplab.checker.backends.rounding import Rounding
 from oplab.checker.judge.comparison import widened
 from oplab.checker.judge.oracle import Arrays, Oracle
 from oplab.checker.model.constants import AMPLIFICATION, FIRST_RUNS, TERM_STEP, UNSEEN_STEPS, WEIGHING_RUNS
@@ -61,15 +62,16 @@ class Ensemble:
         can_narrow = self.arithmetic.sums.epsilon >= FLOAT32.epsilon > self.oracle.precision.epsilon
         is_narrow = self.oracle.is_reference and can_narrow and self._whole_runs % 3 == 2
         keeps_ties = self._whole_runs % 2 == 0
-        noise, epsilon = Noise(self.arithmetic, self.rng), self.arithmetic.epsilon / (AMPLIFICATION if is_narrow else 1)
-        moved = self.with_floats(noise.mover(epsilon, keeps_ties))
+        rounding = Rounding(self.arithmetic, self.rng)
+        epsilon = self.arithmetic.epsilon / (AMPLIFICATION if is_narrow else 1)
+        moved = self.with_floats(rounding.mover(epsilon, keeps_ties))
         outputs = self.oracle(moved, widening=_single if is_narrow else None)
         if outputs is None:
             return None
         if is_narrow:
             outputs = list(map(_amplified, outputs, self.oracle.value))
         if self.oracle.is_reference and self.arithmetic.steps != self.arithmetic.sums:
-            round_steps = noise.mover(UNSEEN_STEPS * self.arithmetic.steps.epsilon, keeps_ties)
+            round_steps = rounding.mover(UNSEEN_STEPS * self.arithmetic.steps.epsilon, keeps_ties)
             outputs = [round_steps(widened(each)) if is_inexact(each.dtype) else each for each in outputs]
         # Which of equal inputs is picked is the reference's rule, not its rounding.
         pairs = zip(outputs, self.oracle.value, strict=True)
