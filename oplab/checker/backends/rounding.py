@@ -29,7 +29,8 @@ class Rounding:
         return lambda x: self._rounded(x, epsilon, stretch) if keeps_ties else self._jittered(x, epsilon)
 
     def _stretch(self) -> float:
-        return 0.5 + self.rng.random() / 2
+        """Clear of a power of two, near which values on the real grid would all be off to one side."""
+        return 0.55 + 0.4 * self.rng.random()
 
     def _common_factor(self, epsilon: float) -> float:
         return 1 + AMPLIFICATION * epsilon * (self.rng.random() - 0.5)

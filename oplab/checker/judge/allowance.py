@@ -111,16 +111,13 @@ class Allowance:
         oracle, largest = self.oracle, self.arithmetic.steps.largest
         if oracle.is_fused or not self.ensemble.shows_steps or largest > FLOAT32.largest / 2:
             return
-        limited = oracle(oracle.example.arrays, Noise(self.arithmetic, self.ensemble.rng, largest / 1.01))
+        limited = oracle(oracle.example.arrays, Noise(Arithmetic(), self.ensemble.rng, largest / 1.01))
         real = oracle(oracle.example.arrays, widening=lambda dtype: dtype)
         if limited is None or real is None:
             return
         for at, value in enumerate(oracle.value):
-            # Half the value is more than rounding alone does.
-            gross = self.of(at) + (abs(widened(value)) / 2 if is_inexact(value.dtype) else 0)
-            self.spreads[at][(distance(limited[at], value) > gross) & (distance(real[at], value) > self.of(at))] = (
-                np.inf
-            )
+            allowed = self.fixed[at]
+            self.spreads[at][(distance(limited[at], value) > allowed) & (distance(real[at], value) > allowed)] = np.inf
 
     def settled(self, runs: int) -> Allowance:
         """For a caller that has no result to explain."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from oplab.checker.judge.comparison import widened
-from oplab.checker.model.constants import UNUSUAL_SHARE
+from oplab.checker.model.constants import COMMON_MARGIN, UNUSUAL_SHARE
 
 SLOPE, OFFSET = 0, 1
 
@@ -35,7 +35,7 @@ class Bias:
         return np.asarray(self.patterns.conj() @ (shares / np.maximum(abs(shares) / 2, 1)))
 
     def add_run(self, result: np.ndarray) -> None:
-        self.noise = np.maximum(self.noise, abs(self.of(result)))
+        self.noise = np.maximum(self.noise, COMMON_MARGIN * abs(self.of(result)))
 
     @property
     def limits(self) -> np.ndarray:

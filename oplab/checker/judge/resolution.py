@@ -82,6 +82,6 @@ def _smallest_slope(allowance: Allowance, runs: Sequence[Arrays]) -> float:
         spread = largest * constants.LARGEST_OF_RUNS * np.sqrt(np.mean((strays / largest) ** 2, axis=0))
         bias = Bias(value, allowance.fixed[at], np.where(np.isnan(spread), largest, spread), np.ones(value.shape, bool))
         common = math.sqrt(np.mean([abs(bias.of(run[at])[SLOPE]) ** 2 for run in runs])) * constants.LARGEST_OF_RUNS
-        bias.noise[SLOPE] = max(bias.noise[SLOPE], common)
+        bias.noise[SLOPE] = max(bias.noise[SLOPE], constants.COMMON_MARGIN * common)
         found.append(bias.limits[SLOPE] / bias.units[SLOPE] if bias.judged.size else math.inf)
     return max([each for each in found if each < 1], default=min(found))

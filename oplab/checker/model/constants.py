@@ -30,6 +30,8 @@ WEIGHING_RUNS = 8
 """Runs that settle the elements' weights, before a common error is held against a result."""
 LARGEST_OF_RUNS = 2.3
 """The expected largest of `PATIENCE` normal deviations, in standard deviations."""
+COMMON_MARGIN = 0.75
+"""Of the runs' largest common error, which makes seven standard deviations: it is one test, not one an element."""
 UNUSUAL_SHARE = 2
 """An element is left out of the test for a common error if its own share of that may be this many times the lower
 quartile's. Rounding alone varies by less."""
