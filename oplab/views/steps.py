@@ -13,7 +13,7 @@ from oplab.checker.judge.comparison import distance
 from oplab.checker.model.example import arrays_in
 from oplab.checker.model.failure import Failure, unravel
 from oplab.checker.model.report import Trigger
-from oplab.types import is_float
+from oplab.types import is_inexact
 from oplab.views.markup import Html, badge, heading, join, tag
 from oplab.views.tensors import Group, Tensor, tensors_html
 
@@ -60,13 +60,13 @@ def result_tensors(step: Failure) -> list[Tensor]:
     is_measured = step.position is not None
     unknown = np.asarray(np.isnan(expected)) if is_measured else None
     with np.errstate(all="ignore"):
-        if is_float(got.dtype) and step.kind != "dtype" and not is_measured:
+        if is_inexact(got.dtype) and step.kind != "dtype" and not is_measured:
             expected = expected.astype(got.dtype, copy=False)
         tensors.append(
             Tensor("expected", expected, None, step.index, unknown=unknown, digits=6 if is_measured else None)
         )
-        if is_float(got.dtype) or got.dtype.kind in "iu":
-            error = np.asarray(distance(got, expected) if is_float(got.dtype) else _gap(got, expected))
+        if is_inexact(got.dtype) or got.dtype.kind in "iu":
+            error = np.asarray(distance(got, expected) if is_inexact(got.dtype) else _gap(got, expected))
             error = (
                 np.where(np.isnan(got) != np.isnan(expected), np.nan, error) if not np.isfinite(error).all() else error
             )

@@ -209,6 +209,8 @@ def test_a_graph_names_its_node_at_fault():
         (lambda x: -x, np.float32([np.inf]), "-inf"),
         (lambda x: x + x, np.ones(2, ml_dtypes.bfloat16), "bfloat16"),
         (lambda x: x.astype("float16"), np.float32([1]), "float16[1]"),
+        (lambda x: x + x, np.ones(2, ml_dtypes.float8_e4m3fn), "float8_e4m3fn[2]"),
+        (np.conj, np.complex64([1j]), "error"),
         (lambda x: 1 / 0, np.float32([1]), "ZeroDivisionError"),
         (lambda x: np.add(x, 1, out=x) - 1, np.float32([1]), "mutates="),
     ],
