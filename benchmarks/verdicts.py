@@ -1,6 +1,6 @@
-"""Scores oplab, and PyTorch's and JAX's checkers at their defaults, on the fault suite in tests/faults.
+"""Scores oplab, and PyTorch's and JAX's checkers at their defaults, on the fault suite in tests/faults and the catalogue.
 
-    python -m benchmarks.verdicts [--seeds 5] [--only oplab|peers]
+    python -m benchmarks.verdicts [--seeds 5] [--only twins|libraries|catalogue|peers ...]
 
 A fault counts as told only if its sound twin passes the same checker. The peers do not generate inputs, so they get
 ten draws of what a typical test gives them: standard normal values, contiguous, with sides of 2 to 8.
@@ -158,18 +158,20 @@ def score_peer(checker):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--only", choices=["oplab", "peers"])
+    parts = ["twins", "libraries", "catalogue", "peers"]
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     options = parser.parse_args()
-    if options.only != "peers":
-        gradients = [case for case in twins.CASES if case.backward and case.fault != "forward"]
-        print(
-            "| Cases | Faults found | Small | False alarms | Inconclusive | Median | Slowest |\n" + "| --- " * 7 + "|"
-        )
-        print(f"| Twins | {score_oplab(twins.CASES, options.seeds)} |", flush=True)
-        print(f"| Twins, gradients with no reference | {score_oplab(gradients, options.seeds, False)} |", flush=True)
-        print(f"| NumPy and SciPy | {score_oplab(libraries.CASES, options.seeds)} |", flush=True)
-        print(f"| The catalogue | {score_oplab(list(map(BuiltIn, registry.catalogue())), options.seeds)} |", flush=True)
-    if options.only != "oplab":
+    gradients = [case for case in twins.CASES if case.backward and case.fault != "forward"]
+    print("| Cases | Faults found | Small | False alarms | Inconclusive | Median | Slowest |\n" + "| --- " * 7 + "|")
+    for part, label, cases, with_reference in (
+        ("twins", "Twins", twins.CASES, True),
+        ("twins", "Twins, gradients with no reference", gradients, False),
+        ("libraries", "NumPy and SciPy", libraries.CASES, True),
+        ("catalogue", "The catalogue", list(map(BuiltIn, registry.catalogue())), True),
+    ):
+        if part in options.only:
+            print(f"| {label} | {score_oplab(cases, options.seeds, with_reference)} |", flush=True)
+    if "peers" in options.only:
         print("\n| Checker | Faults told from their twins | False alarms |\n| --- | --- | --- |")
         for name, checker in {
             "PyTorch: `assert_close`, `gradcheck` on a float64 build": functools.partial(with_torch, in_float64=True),
