@@ -1,4 +1,4 @@
-"""Scores oplab, and PyTorch's and JAX's checkers at their defaults, on the fault suite in tests/faults and the catalogue.
+"""Scores oplab, and PyTorch's and JAX's checkers at their defaults, on tests/faults and the catalogue.
 
     python -m benchmarks.verdicts [--seeds 5] [--only twins|libraries|catalogue|peers ...]
 

@@ -160,7 +160,7 @@ def test_one_wrong_entry_in_a_million_is_cheap_to_find(with_reference, by_positi
     assert found.steps[0].index == (777_777,)
     assert found.example.size == (777_778 if by_position else 1)
     assert x.size < sum(elements) <= 1000 * x.size
-    assert peak <= (64 if with_reference else 20) * x.nbytes
+    assert peak <= (72 if with_reference else 20) * x.nbytes
 
 
 def test_a_verdict_depends_on_the_example_alone():

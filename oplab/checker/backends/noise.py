@@ -146,7 +146,7 @@ class Noise(Rounding):
         xp, epsilon = self.xp, self.arithmetic.sums.epsilon
         if cut and cut != FLOAT64:  # hardware may truncate, which is biased
             operands = [self._rounded(x, cut.epsilon, self._stretch()) for x in operands]
-            operands[0] = operands[0] * self._common_factor(cut.epsilon / 2)
+            operands[0] = operands[0] * self._common_factor(cut.epsilon)
         result = operation(*operands)
         if not self._rounds(result) or not count_of(result):
             return result

@@ -208,7 +208,7 @@ class Runner:
         self._returned = [
             (raw, kept)
             for raw, kept in zip(leaves(returned), leaves(result), strict=True)
-            if isinstance(raw, np.ndarray) and raw.size < 1 << 16
+            if isinstance(raw, np.ndarray) and raw.size < 1 << 16 and not raw.dtype.hasobject
             if not any(np.may_share_memory(raw, guard.buffer) for guard in guards)
         ]
 

@@ -14,7 +14,7 @@ from oplab.checker.model.example import Example
 from oplab.checker.model.failure import Failure
 from oplab.checker.model.layouts import arrange_like
 from oplab.checker.model.precision import DECLARED, FLOAT32, Precision
-from oplab.types import is_float
+from oplab.types import is_float, is_inexact
 
 _PATTERN_ENTRIES = 256
 _ALIKE = 2e-3
@@ -99,6 +99,8 @@ def likely_precisions(steps: Sequence[Failure]) -> list[str]:
     """Those of `precision=` that suit the inputs' dtype and the size of the error, from the finest."""
     first, last = steps[0], steps[-1]
     if last.kind != "value" or last.got is None or last.expected is None or first.got is None or first.expected is None:
+        return []
+    if not (is_inexact(first.got.dtype) and is_inexact(last.got.dtype)):
         return []
     if not np.any(distance(last.got, last.expected) < abs(widened(last.expected)) / 2):
         return []
