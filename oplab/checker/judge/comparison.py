@@ -30,6 +30,7 @@ def widened(array: Any) -> np.ndarray:
     return np.asarray(array, np.complex128 if array.dtype.kind == "c" else np.float64)
 
 
+@np.errstate(invalid="ignore", over="ignore")
 def distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """`|first - second|` in float64: 0 where both are the same inf or NaN, and inf where only one is."""
     if not is_inexact(first.dtype) and not is_inexact(second.dtype):
