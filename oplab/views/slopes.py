@@ -28,7 +28,7 @@ def tally_html(study: GradientStudy) -> Html:
 
 
 def entry_html(entry: Entry) -> Html:
-    measured = f"the slope is {entry.measured:.6g} ± {entry.uncertainty:.1g}"
+    measured = f"the slope is {entry.measured:.6g}" + f" ± {entry.uncertainty:.1g}" * bool(entry.uncertainty)
     if entry.status == "subgradient":
         places = -math.floor(math.log10(entry.uncertainty or 1))
         low, high = (round(entry.measured + side * entry.uncertainty, places) + 0.0 for side in (-1, 1))
