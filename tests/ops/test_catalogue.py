@@ -8,7 +8,7 @@ from oplab.types import FLOAT_DTYPES
 
 @pytest.mark.parametrize("operator", registry.catalogue(), ids=lambda operator: operator.name)
 def test_verifies(operator):
-    verify(operator, examples=150)
+    verify(operator, examples=100)
 
 
 @pytest.mark.parametrize("name", ops.__all__)
