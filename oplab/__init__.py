@@ -11,6 +11,7 @@ from oplab.campaigns import campaign
 from oplab.checker import Counterexample, Example, Report, check, verify, with_strides
 from oplab.checker.model import report as _report
 from oplab.checker.report import text as _text
+from oplab.checker.resolve import frameworks as _frameworks
 from oplab.errors import DefinitionError, DeviceError, DTypeError, FormatError, InputError, OplabError
 from oplab.goldens import verify_golden
 from oplab.graph import Graph
@@ -18,8 +19,11 @@ from oplab.graph import graph as _graph
 from oplab.inputs import (
     arrays,
     axis,
+    block_table,
     booleans,
+    causal_mask,
     choice,
+    cumulative_lengths,
     floats,
     indices,
     integers,
@@ -27,6 +31,8 @@ from oplab.inputs import (
     lists,
     number,
     optional,
+    padding_mask,
+    probabilities,
     strings,
 )
 from oplab.loading import load
@@ -61,10 +67,13 @@ __all__ = [
     "arrays",
     "axis",
     "benchmark",
+    "block_table",
     "booleans",
     "campaign",
+    "causal_mask",
     "check",
     "choice",
+    "cumulative_lengths",
     "floats",
     "grad",
     "gradient_graph",
@@ -77,6 +86,8 @@ __all__ = [
     "op",
     "ops",
     "optional",
+    "padding_mask",
+    "probabilities",
     "rewrite",
     "sample",
     "strings",
@@ -97,6 +108,7 @@ _graph.save_graph.fill("oplab.formats.graphs:save_graph")
 _workspace.save_blobs.fill("oplab.formats.workspaces:save_blobs")
 _workspace.load_blobs.fill("oplab.formats.workspaces:load_blobs")
 _report.check.fill(check)
+_report.arguments.fill(_frameworks.arguments_of)
 _report.debug.fill(_debugging.debug)
 _report.describe.fill(_text.describe)
 _report.save.fill("oplab.checker.report.saving:save")

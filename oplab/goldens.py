@@ -23,7 +23,7 @@ from oplab.checker.generate.sources import Proposal, Source
 from oplab.checker.judge.oracle import Arrays, Oracle, opaque
 from oplab.checker.judge.outputs import fault_for
 from oplab.checker.judge.results import first_wrong
-from oplab.checker.model.case import Effort
+from oplab.checker.model.case import Effort, Varied
 from oplab.checker.model.failure import Failure, Fault, NotTried, output_labels
 from oplab.checker.report.verdict import raise_for, report_of
 from oplab.checker.resolve.cases import cases_for
@@ -59,11 +59,11 @@ def verify_golden(
     arguments are those of `check`; `examples` is the number of calls to record.
     """
     __tracebackhide__ = True
-    request = Request(target, inputs, **keywords)
+    request = replace(Request(target, inputs, **keywords), vary=())
     cases = cases_for(request)
     effort = replace(request.effort(cases[0], request.seed or 0), examples=request.examples or _CALLS, executor=None)
     if is_recording() if record is None else record:
-        raise_for(check(target, inputs, **keywords))
+        raise_for(check(target, inputs, **{"vary": (), **keywords}))
         save(on_a_host(cases[0], effort, partial(_recorded, effort=effort)), path)
     elif not Path(path).exists():
         raise FileNotFoundError(f"there is no golden {path}; record it with record=True or {RECORD_VARIABLE}=1")
@@ -108,8 +108,8 @@ def _recorded(host: Host, effort: Effort) -> list[Call]:
 
 def _record(host: LocalHost, proposal: Proposal) -> Call | None:
     with contextlib.suppress(Unsatisfiable, NotTried):
-        trial = host.evaluator.trial(proposal.example())
-        if isinstance(host.case.inputs, Example) or trial.example.size <= _LARGEST_DRAWN:
+        trial = host.evaluator.trial(proposal.example().on_host())
+        if isinstance(host.case.inputs, Example | Varied) or trial.example.size <= _LARGEST_DRAWN:
             outputs = _forward(trial)
             has_slope = host.case.backward and any(is_inexact(output.dtype) for output in outputs)
             gradients = trial.call_backward() if has_slope and trial.example.float_positions else []

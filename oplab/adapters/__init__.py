@@ -27,7 +27,7 @@ def from_torch(
         no_grad: The arguments or parameters, by name or position, that have no gradient on purpose.
     """
     _require("torch")
-    from oplab.adapters.torch_functions import torch_adapter
+    from oplab.checker.backends.pytorch.modules import torch_adapter
 
     return torch_adapter(function, device, no_grad)
 

@@ -20,7 +20,7 @@ from oplab.checker.model.failure import Failure
 from oplab.checker.model.report import Report
 from oplab.checker.report import replay, verdict
 from oplab.checker.resolve.cases import cases_for
-from oplab.checker.resolve.request import Request
+from oplab.checker.resolve.request import Bound, Request
 from oplab.graph import Graph
 from oplab.operators import Operator
 
@@ -40,10 +40,12 @@ def check(
     attrs: Mapping[str, Any] | None = None,
     sizes: Mapping[str, Any] | None = None,
     dtype: Any = None,
-    low: float | None = None,
-    high: float | None = None,
+    low: Bound = None,
+    high: Bound = None,
+    empty: bool = True,
     layouts: str | Sequence[str] | None = None,
     rank: int | range | None = None,
+    vary: str | Sequence[str] | None = None,
     rtol: float | None = None,
     atol: float | None = None,
     precision: str | None = None,
@@ -58,23 +60,27 @@ def check(
     """Is `target` right and, if not, what is the smallest input that shows it, and why?
 
     Args:
-        target: A function, an operator or a graph.
-        inputs: A list of descriptions or of arrays, a Hypothesis strategy, an `Example` or a `Counterexample`.
+        target: A function, a PyTorch module, an operator or a graph.
+        inputs: A list of arrays (NumPy's, PyTorch's, JAX's or CuPy's) or of descriptions, a Hypothesis strategy, an
+            `Example` or a `Counterexample`.
         reference: A function that is right by definition. It gets float64 copies, and raises outside the domain.
         backward: `backward(grad, output, inputs)`, which returns one gradient or `None` for each input.
         reference_backward: The right gradient, in the same form, to use in place of the reference's own.
         like: An operator whose inputs, outputs and definition to borrow.
         out: The outputs, for a kernel that writes into them: dims, descriptions, or a function of the inputs.
-        launch: For a bare `@cuda.jit` kernel: `(blocks, threads)`, or a function of its arguments that gives them.
-        mutates: The arguments, by name or position, that the kernel overwrites on purpose.
-        device: Which of an operator's kernels to check. All of them by default.
+        launch: For a bare `@cuda.jit` kernel `(blocks, threads)`, for a Triton kernel its grid, and for a C function
+            its arguments; or a function of the kernel's arguments that gives those.
+        mutates: The arguments, by name or position, that the kernel overwrites. They are judged as results.
+        device: Which of an operator's kernels to check, all by default; or where a framework's arrays go.
         attrs: Keyword arguments: values, `axis`, `choice`, `number`, functions of sizes, or strategies.
         sizes, dtype, low, high, layouts, rank: Override those of the descriptions, which is how to narrow `like`.
-            `rank` is that of the first argument.
+            `rank` is that of the first argument. `low` and `high` may be dicts, by argument.
+        empty: `False` says that no array is empty.
+        vary: What is varied once given arrays have passed: some of `"values"`, `"layouts"` and `"sizes"`, or `()`.
         rtol, atol: A tolerance in place of what rounding explains, for a kernel that is approximate on purpose.
         precision: Arithmetic that is coarser on purpose: `"tf32"` products, or `"float16"` or `"bfloat16"` throughout,
             sums included.
-        order: With 2, second derivatives are judged too.
+        order: With 2, second derivatives are judged too. With 0, no gradient is.
         seed: The same seed gives the same report, for the same code and versions.
         examples: How many to try. By default, as many as the profile says.
         seconds: A time budget.

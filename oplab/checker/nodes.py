@@ -26,7 +26,7 @@ def find_node_at_fault(found: Counterexample, request: Request, check: Check) ->
             name: getattr(request, name)
             for name in ("device", "rtol", "atol", "precision", "order", "isolate", "timeout")
         }
-        return check(Request(part, inputs, reference, seed=0, **kept)).counterexample
+        return check(Request(part, inputs, reference, vary=(), seed=0, **kept)).counterexample
 
     def record(node: Node, part: Graph, cause: Counterexample) -> None:
         found.node, found.graph, found.cause = node.name, part.retyped(cause.inputs), cause

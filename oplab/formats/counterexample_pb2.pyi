@@ -57,7 +57,7 @@ class Example(_message.Message):
     def __init__(self, inputs: _Optional[_Iterable[_Union[_tensor_pb2.Attribute, _Mapping]]] = ..., attrs: _Optional[_Iterable[_Union[Example.Named, _Mapping]]] = ..., upstream: _Optional[_Union[_tensor_pb2.Attribute, _Mapping]] = ..., earlier: _Optional[_Union[Example, _Mapping]] = ..., roles: _Optional[_Iterable[_Union[Example.Role, _Mapping]]] = ..., sizes: _Optional[_Iterable[_Union[Example.Named, _Mapping]]] = ...) -> None: ...
 
 class Counterexample(_message.Message):
-    __slots__ = ("name", "steps", "triggers", "pattern", "notes", "replay", "seed", "outputs", "node", "graph", "cause")
+    __slots__ = ("name", "steps", "triggers", "pattern", "notes", "replay", "seed", "outputs", "node", "graph", "cause", "calling")
     class Step(_message.Message):
         __slots__ = ("example", "part", "kind", "message", "label", "got", "expected", "wrong", "index", "position", "severity", "change", "traceback")
         EXAMPLE_FIELD_NUMBER: _ClassVar[int]
@@ -103,6 +103,17 @@ class Counterexample(_message.Message):
         dtype: str
         shape: _containers.RepeatedScalarFieldContainer[int]
         def __init__(self, dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ...) -> None: ...
+    class Calling(_message.Message):
+        __slots__ = ("framework", "device", "keywords", "owed")
+        FRAMEWORK_FIELD_NUMBER: _ClassVar[int]
+        DEVICE_FIELD_NUMBER: _ClassVar[int]
+        KEYWORDS_FIELD_NUMBER: _ClassVar[int]
+        OWED_FIELD_NUMBER: _ClassVar[int]
+        framework: str
+        device: str
+        keywords: _containers.RepeatedCompositeFieldContainer[Example.Named]
+        owed: _containers.RepeatedScalarFieldContainer[int]
+        def __init__(self, framework: _Optional[str] = ..., device: _Optional[str] = ..., keywords: _Optional[_Iterable[_Union[Example.Named, _Mapping]]] = ..., owed: _Optional[_Iterable[int]] = ...) -> None: ...
     NAME_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
     TRIGGERS_FIELD_NUMBER: _ClassVar[int]
@@ -114,6 +125,7 @@ class Counterexample(_message.Message):
     NODE_FIELD_NUMBER: _ClassVar[int]
     GRAPH_FIELD_NUMBER: _ClassVar[int]
     CAUSE_FIELD_NUMBER: _ClassVar[int]
+    CALLING_FIELD_NUMBER: _ClassVar[int]
     name: str
     steps: _containers.RepeatedCompositeFieldContainer[Counterexample.Step]
     triggers: _containers.RepeatedCompositeFieldContainer[Counterexample.Trigger]
@@ -125,4 +137,5 @@ class Counterexample(_message.Message):
     node: str
     graph: str
     cause: Counterexample
-    def __init__(self, name: _Optional[str] = ..., steps: _Optional[_Iterable[_Union[Counterexample.Step, _Mapping]]] = ..., triggers: _Optional[_Iterable[_Union[Counterexample.Trigger, _Mapping]]] = ..., pattern: _Optional[str] = ..., notes: _Optional[_Iterable[str]] = ..., replay: _Optional[str] = ..., seed: _Optional[_Union[_tensor_pb2.Attribute, _Mapping]] = ..., outputs: _Optional[_Iterable[_Union[Counterexample.Output, _Mapping]]] = ..., node: _Optional[str] = ..., graph: _Optional[str] = ..., cause: _Optional[_Union[Counterexample, _Mapping]] = ...) -> None: ...
+    calling: Counterexample.Calling
+    def __init__(self, name: _Optional[str] = ..., steps: _Optional[_Iterable[_Union[Counterexample.Step, _Mapping]]] = ..., triggers: _Optional[_Iterable[_Union[Counterexample.Trigger, _Mapping]]] = ..., pattern: _Optional[str] = ..., notes: _Optional[_Iterable[str]] = ..., replay: _Optional[str] = ..., seed: _Optional[_Union[_tensor_pb2.Attribute, _Mapping]] = ..., outputs: _Optional[_Iterable[_Union[Counterexample.Output, _Mapping]]] = ..., node: _Optional[str] = ..., graph: _Optional[str] = ..., cause: _Optional[_Union[Counterexample, _Mapping]] = ..., calling: _Optional[_Union[Counterexample.Calling, _Mapping]] = ...) -> None: ...

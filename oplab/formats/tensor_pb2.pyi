@@ -20,12 +20,21 @@ class Tensor(_message.Message):
     def __init__(self, dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ..., strides: _Optional[_Iterable[int]] = ..., offset: _Optional[int] = ...) -> None: ...
 
 class Attribute(_message.Message):
-    __slots__ = ("boolean", "integer", "big_integer", "real", "text", "data", "dtype", "tuple", "list", "array", "scalar")
+    __slots__ = ("boolean", "integer", "big_integer", "real", "text", "data", "dtype", "tuple", "list", "array", "scalar", "fields")
     class Items(_message.Message):
         __slots__ = ("items",)
         ITEMS_FIELD_NUMBER: _ClassVar[int]
         items: _containers.RepeatedCompositeFieldContainer[Attribute]
         def __init__(self, items: _Optional[_Iterable[_Union[Attribute, _Mapping]]] = ...) -> None: ...
+    class Fields(_message.Message):
+        __slots__ = ("names", "values", "has_attributes")
+        NAMES_FIELD_NUMBER: _ClassVar[int]
+        VALUES_FIELD_NUMBER: _ClassVar[int]
+        HAS_ATTRIBUTES_FIELD_NUMBER: _ClassVar[int]
+        names: _containers.RepeatedCompositeFieldContainer[Attribute]
+        values: _containers.RepeatedCompositeFieldContainer[Attribute]
+        has_attributes: bool
+        def __init__(self, names: _Optional[_Iterable[_Union[Attribute, _Mapping]]] = ..., values: _Optional[_Iterable[_Union[Attribute, _Mapping]]] = ..., has_attributes: bool = ...) -> None: ...
     BOOLEAN_FIELD_NUMBER: _ClassVar[int]
     INTEGER_FIELD_NUMBER: _ClassVar[int]
     BIG_INTEGER_FIELD_NUMBER: _ClassVar[int]
@@ -37,6 +46,7 @@ class Attribute(_message.Message):
     LIST_FIELD_NUMBER: _ClassVar[int]
     ARRAY_FIELD_NUMBER: _ClassVar[int]
     SCALAR_FIELD_NUMBER: _ClassVar[int]
+    FIELDS_FIELD_NUMBER: _ClassVar[int]
     boolean: bool
     integer: int
     big_integer: str
@@ -48,4 +58,5 @@ class Attribute(_message.Message):
     list: Attribute.Items
     array: Tensor
     scalar: Tensor
-    def __init__(self, boolean: bool = ..., integer: _Optional[int] = ..., big_integer: _Optional[str] = ..., real: _Optional[float] = ..., text: _Optional[str] = ..., data: _Optional[bytes] = ..., dtype: _Optional[str] = ..., tuple: _Optional[_Union[Attribute.Items, _Mapping]] = ..., list: _Optional[_Union[Attribute.Items, _Mapping]] = ..., array: _Optional[_Union[Tensor, _Mapping]] = ..., scalar: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
+    fields: Attribute.Fields
+    def __init__(self, boolean: bool = ..., integer: _Optional[int] = ..., big_integer: _Optional[str] = ..., real: _Optional[float] = ..., text: _Optional[str] = ..., data: _Optional[bytes] = ..., dtype: _Optional[str] = ..., tuple: _Optional[_Union[Attribute.Items, _Mapping]] = ..., list: _Optional[_Union[Attribute.Items, _Mapping]] = ..., array: _Optional[_Union[Tensor, _Mapping]] = ..., scalar: _Optional[_Union[Tensor, _Mapping]] = ..., fields: _Optional[_Union[Attribute.Fields, _Mapping]] = ...) -> None: ...

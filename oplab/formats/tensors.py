@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import math
 import re
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 from oplab.errors import FormatError
 from oplab.formats.tensor_pb2 import Attribute, Tensor
 from oplab.layout import ALIGNMENT, Layout
+from oplab.nesting import Record
 from oplab.types import dtype_name, format_shape
 
 MAX_DEPTH = 16
@@ -105,6 +107,10 @@ def encode_attribute(value: Any, depth: int = 0) -> Attribute:
             return Attribute(dtype=encode_dtype(value))
         case type() if issubclass(value, np.generic) or value in (bool, int, float):
             return Attribute(dtype=encode_dtype(np.dtype(value)))
+        case Record():
+            _require_depth(depth)
+            names, values = ([encode_attribute(x, depth + 1) for x in each] for each in (value, value.values()))
+            return Attribute(fields=Attribute.Fields(names=names, values=values, has_attributes=value.kind is not dict))
         case tuple() | list():
             _require_depth(depth)
             items = Attribute.Items(items=[encode_attribute(item, depth + 1) for item in value])
@@ -128,6 +134,15 @@ def decode_attribute(message: Attribute, depth: int = 0) -> Any:
             return int(message.big_integer, 16)
         case "dtype":
             return decode_dtype(message.dtype)
+        case "fields":
+            _require_depth(depth)
+            fields = message.fields
+            names, values = ([decode_attribute(x, depth + 1) for x in each] for each in (fields.names, fields.values))
+            try:
+                kind = collections.namedtuple("Fields", names) if fields.has_attributes else dict  # type: ignore[misc]
+                return Record(zip(names, values, strict=True), kind)
+            except (TypeError, ValueError) as error:
+                raise FormatError(f"the fields {names} are not valid: {error}") from None
         case "tuple" | "list":
             _require_depth(depth)
             items = [decode_attribute(item, depth + 1) for item in getattr(message, field).items]

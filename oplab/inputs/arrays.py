@@ -150,6 +150,53 @@ def lengths(
     return _describe("lengths", dims, dtype, {"integer"}, shaping, total=total, low=least, high=math.inf)
 
 
+def cumulative_lengths(
+    dims: str, *, total: str, least: int | Formula = 0, dtype: Any = "int32", **shaping: Unpack[Shaping]
+) -> Array:
+    """Where each of several sequences starts, and then the size named `total`: FlashAttention's `cu_seqlens`.
+
+    Each sequence has `least` elements or more.
+
+    >>> cumulative_lengths("batch+1", total="tokens")
+    cumulative_lengths('batch+1', total='tokens', dtype='int32')
+    """
+    values = {"total": total, "low": least, "high": math.inf, "order": "cumulative"}
+    return _with_rank(1, 1, _describe("cumulative_lengths", dims, dtype, {"integer"}, shaping, **values))
+
+
+def block_table(dims: str, *, below: str, dtype: Any = "int32", **shaping: Unpack[Shaping]) -> Array:
+    """For a paged cache: the pages of each sequence, out of the size named `below`, in any order and none twice."""
+    return _describe("block_table", dims, dtype, {"integer"}, shaping, below=below, low=0, order="distinct")
+
+
+def probabilities(dims: str, *, dtype: Any = "float32", **shaping: Unpack[Shaping]) -> Array:
+    """Floats from 0 to 1 that add up to 1 along the last axis, as nearly as their dtype allows."""
+    values = {"low": 0, "high": 1, "order": "probabilities"}
+    return _with_rank(1, None, _describe("probabilities", dims, dtype, {"float"}, shaping, **values))
+
+
+def causal_mask(dims: str, *, dtype: Any = "bool", **shaping: Unpack[Shaping]) -> Array:
+    """True, or 1, on and below the diagonal of the last two axes. As floats it is 0 there, and -inf elsewhere."""
+    return _with_rank(2, None, _mask("causal", dims, dtype, shaping))
+
+
+def padding_mask(dims: str, *, dtype: Any = "bool", **shaping: Unpack[Shaping]) -> Array:
+    """True, or 1, for one or more elements at the start of the last axis. As floats it is 0 there, and then -inf."""
+    return _with_rank(1, None, _mask("padding", dims, dtype, shaping))
+
+
+def _mask(order: str, dims: str, dtype: Any, shaping: Shaping) -> Array:
+    kinds = {"boolean", "integer", "float"}
+    return _describe(f"{order}_mask", dims, dtype, kinds, shaping, low=0, high=1, order=order)
+
+
+def _with_rank(least: int, most: int | None, described: Array) -> Array:
+    if min(described.ranks) < least or max(described.ranks) > (most or math.inf):
+        wanted = "one axis" if most else f"{least} or more axes"
+        raise DefinitionError(f"{described!r} needs {wanted}; name {'it' if most else 'them'} in dims")
+    return described
+
+
 def lists(element: Array, *, count: int | range = range(1, 5)) -> ListOf:
     """A list of arrays. Named sizes are shared between its elements; `_` gives each a size of its own."""
     counts = range(count, count + 1) if isinstance(count, int) else count

@@ -1,13 +1,15 @@
 """The `dims` notation, and limits on named sizes.
 
 A dimension is a name (`n`), a number (`3`), `_` for a size that is shared with nothing, or a group of any number of
-axes (`...` or `*name`). Equal names and equal groups have equal sizes across the arguments of a call.
+axes (`...` or `*name`). Equal names and equal groups have equal sizes across the arguments of a call. Names and numbers
+may be multiplied and added: `2*k`, `kv_heads*group`, `n+1`.
 """
 
 from __future__ import annotations
 
 import inspect
 import keyword
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from numbers import Integral
@@ -22,7 +24,7 @@ SizeLimit = Sequence[int] | Formula
 
 OWN_SIZE = "_"
 ELLIPSIS = "..."
-_HOW_TO_WRITE = 'write names or numbers with spaces between, such as "n d", "3 n" or "... d", and "" for a scalar'
+_HOW_TO_WRITE = 'write names or numbers with spaces between, such as "n d", "3 2*n" or "... d", and "" for a scalar'
 
 
 def parse_dims(text: str) -> tuple[Dim, ...]:
@@ -32,7 +34,7 @@ def parse_dims(text: str) -> tuple[Dim, ...]:
     for token in text.split():
         if token.isascii() and token.isdigit():
             dims.append(int(token))
-        elif token == ELLIPSIS or _is_name(token.removeprefix("*")):
+        elif token == ELLIPSIS or _is_name(token.removeprefix("*")) or formula_in(token):
             dims.append(token)
         else:
             raise DefinitionError(f"dims {text!r} has {token!r}, which is neither a name nor a size; {_HOW_TO_WRITE}")
@@ -41,6 +43,24 @@ def parse_dims(text: str) -> tuple[Dim, ...]:
 
 def _is_name(token: str) -> bool:
     return token.isidentifier() and not keyword.iskeyword(token)
+
+
+@cache
+def formula_in(dim: Dim) -> Formula | None:
+    """For a dimension such as `2*k+1`."""
+    terms = [term.split("*") for term in str(dim).split("+")]
+    words = [word for term in terms for word in term]
+    names = list(dict.fromkeys(word for word in words if _is_name(word) and word != OWN_SIZE))
+    if len(words) < 2 or not names or not all(word in names or (word.isascii() and word.isdigit()) for word in words):
+        return None
+
+    def formula(*sizes: int) -> int:
+        known = dict(zip(names, sizes, strict=True))
+        return sum(math.prod(known[word] if word in known else int(word) for word in term) for term in terms)
+
+    parameters = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in names]
+    formula.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return formula
 
 
 def is_group(dim: Dim) -> bool:

@@ -106,7 +106,8 @@ def require_indexing_values(signature: Signature, operands: Mapping[str, Any], a
             require_indices(name, values if other is None else values[values != other], sizes[array.below or ""])
         if sizes.get(array.total or "") is not None:
             least = evaluate(array.low, {**attrs, **sizes}.__getitem__)
-            require_lengths(name, values, sizes[array.total or ""], least)
+            require = require_cumulative if array.order == "cumulative" else require_lengths
+            require(name, values, sizes[array.total or ""], least)
 
 
 def require_indices(name: str, values: np.ndarray, below: int, least: int = 0) -> None:
@@ -122,3 +123,12 @@ def require_lengths(name: str, values: np.ndarray, total: int, least: int = 0) -
     found = int(values.sum(dtype=object if values.size and values.max() > total else np.int64))
     if found != total:
         raise InputError(f"{name} add up to {found}, but there are {total} rows; make them agree")
+
+
+def require_cumulative(name: str, values: np.ndarray, total: int, least: int = 0) -> None:
+    if not values.size or values[0] != 0 or values[-1] != total:
+        ends = f"runs from {values[0]} to {values[-1]}" if values.size else "is empty"
+        raise InputError(f"{name} {ends}, and there are {total} rows; start it at 0 and end it at {total}")
+    if (is_short := np.diff(values.astype(object)) < least).any():
+        at = int(is_short.argmax())
+        raise InputError(f"{name} goes from {values[at]} to {values[at + 1]}; every step must be {least} or more")

@@ -9,7 +9,10 @@ from typing import Any
 from oplab.errors import DefinitionError
 from oplab.inputs.arrays import Array, ListOf, Optional
 from oplab.inputs.attributes import Axis, Choice, Number
-from oplab.inputs.dims import SizeLimit, is_group, name_of, parameters_of, parse_limits
+from oplab.inputs.dims import SizeLimit, formula_in, is_group, name_of, parameters_of, parse_limits
+
+_FACTORS, _ANY = range(1, 9), range(1, 4097)
+"""The limits on a name that stands only in formulas: beside another name, and alone."""
 
 
 def array_of(description: Any) -> Array | None:
@@ -34,7 +37,19 @@ class Signature:
                 if self.sizes.setdefault(name, limit) != limit:
                     raise DefinitionError(f"size {name!r} has two different limits; give it on one argument only")
         self.sizes |= parse_limits(sizes)
+        self._add_formulas()
         self._require_known_names()
+
+    def _add_formulas(self) -> None:
+        dims = [dim for array in self.arrays for dim in (*array.dims, array.below, array.total) if isinstance(dim, str)]
+        for dim in dims:
+            if formula := formula_in(dim):
+                self.sizes[dim] = formula
+                for name in parameters_of(formula):
+                    if name not in dims and name not in self.attrs:
+                        self.sizes.setdefault(
+                            name, _FACTORS if "*" in dim and len(parameters_of(formula)) > 1 else _ANY
+                        )
 
     def changed(self, arguments: Sequence[Any], attrs: Mapping[str, Any]) -> Signature:
         """Other arguments and attributes, under those of the limits that still apply to them."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from oplab.errors import DefinitionError
 from oplab.inputs import Array, Signature
-from oplab.inputs.dims import Dim, is_group, name_of, parse_dims
+from oplab.inputs.dims import Dim, evaluate, formula_in, is_group, name_of, parameters_of, parse_dims
 from oplab.inputs.matching import Sizes, match_sizes
 from oplab.nesting import leaves, map_leaves
 from oplab.types import TensorType, is_float
@@ -26,7 +26,8 @@ class DeclaredOutputs:
                     "integers('n'), or a tuple of those for several outputs"
                 )
             for dim in _dims_of(declared):
-                if isinstance(dim, str) and name_of(dim) not in known:
+                names = parameters_of(formula) if (formula := formula_in(dim)) else [name_of(dim)]
+                if isinstance(dim, str) and not known.issuperset(names):
                     raise DefinitionError(
                         f"out={out!r} uses the size {dim!r}, but the sizes are: {', '.join(sorted(known))}; "
                         f"derive it, as in sizes={{{name_of(dim)!r}: lambda n: n + 1}}"
@@ -51,5 +52,7 @@ def _dims_of(declared: str | Array) -> tuple[Dim, ...]:
 def _shape(dims: tuple[Dim, ...], sizes: Sizes) -> list[int | None]:
     shape: list[int | None] = []
     for dim in dims:
+        if (formula := formula_in(dim)) and all(sizes.get(name) is not None for name in parameters_of(formula)):
+            sizes = {**sizes, str(dim): evaluate(formula, sizes.__getitem__)}
         shape += sizes.get(name_of(dim), ()) if is_group(dim) else [dim if isinstance(dim, int) else sizes.get(dim)]
     return shape

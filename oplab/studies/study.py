@@ -13,6 +13,7 @@ import numpy as np
 from oplab.checker import Counterexample, Example, Report
 from oplab.checker.engine.local import Host, LocalHost
 from oplab.checker.engine.remote import on_a_host
+from oplab.checker.model.case import Varied
 from oplab.checker.resolve.cases import cases_for
 from oplab.checker.resolve.request import Request
 from oplab.errors import DefinitionError, InputError
@@ -115,6 +116,7 @@ def study_gradient(target: Any = None, inputs: Any = None, *, step: int = -1, **
     case = cases_for(request)[0]
     if case.backward is None:
         raise DefinitionError(f"{case.name} has no gradient to study; pass backward=")
-    if not isinstance(example := case.inputs, Example):
+    example = case.inputs.example if isinstance(case.inputs, Varied) else case.inputs
+    if not isinstance(example, Example):
         raise DefinitionError("a gradient is studied at one example: give arrays, or the report of a failed check")
-    return on_a_host(case, request.effort(case, 0), lambda host: GradientStudy(host, example))
+    return on_a_host(case, request.effort(case, 0), lambda host: GradientStudy(host, example.on_host()))

@@ -11,7 +11,7 @@ from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 _STANDARD_LIBRARY = tuple({sysconfig.get_path(name) + os.sep for name in ("stdlib", "platstdlib")})
-CORE_LIBRARIES = {"oplab", "oplab_kernels", "pytest_oplab", "numpy", "numba", "torch", "jax", "jaxlib"}
+CORE_LIBRARIES = {"oplab", "oplab_kernels", "pytest_oplab", "numpy", "numba", "torch", "jax", "jaxlib", "triton"}
 """These count as libraries wherever they are installed."""
 _CALLERS_OF_KERNELS = ("oplab.ops", "oplab_kernels")
 _LARGEST_TABLE = 256
@@ -67,6 +67,8 @@ def uses(value: Any, names: frozenset[str]) -> tuple[dict[Hashable, Any], frozen
         found = dict(enumerate([value.__self__, value.__func__]))
     elif isinstance(value, dict | list | tuple) and len(value) <= _LARGEST_TABLE:
         found = dict(value if isinstance(value, dict) else enumerate(value))
+    elif isinstance(value, type) and is_users(value.__module__):
+        found = {name: getattr(each, "__func__", each) for name, each in vars(value).items()}
     elif is_users(type(value).__module__):
         found = {**vars(type(value)), **getattr(value, "__dict__", {})}
     elif isinstance(value, FunctionType) or str(type(value).__module__).startswith(("functools", "numba.")):

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from oplab.checker.backends.protocol import Backend
-from oplab.checker.model.example import arrays_in
-from oplab.checker.model.failure import NoDerivative
+from oplab.checker.backends.results import Mutated, Returned
+from oplab.checker.model.example import is_tensor
+from oplab.checker.model.failure import NoDerivative, NoPartialDerivative
 from oplab.checker.model.parameters import Parameters, name_of
 from oplab.errors import DefinitionError
-from oplab.nesting import leaves, with_leaves
+from oplab.nesting import leaves, without_records
 from oplab.types import is_inexact
 
 Selection = int | str | Sequence[int | str]
@@ -25,8 +28,15 @@ ANY_ARGUMENTS = inspect.signature(lambda *inputs, **attrs: None)
 class Adapter:
     extra_inputs: Mapping[str, np.ndarray] = MappingProxyType({})
     """Arrays that follow the user's inputs as further arguments, by name: a module's parameters."""
+    keywords: Mapping[str, int] = MappingProxyType({})
+    """The arguments that the function takes by keyword, and their positions here."""
+    frozen: frozenset[str] = frozenset()
+    """The extra inputs that have no gradient."""
+    owed: tuple[int, ...] = ()
+    """The leaves of the inputs for which a gradient of `None` claims zeros."""
+    mutated: Mutated | None = None
 
-    def __init__(self, maker: str, backend: Backend, function: Any, no_grad: Selection) -> None:
+    def __init__(self, maker: str, backend: Backend, function: Any, no_grad: Selection = ()) -> None:
         """`maker` is the public function that makes it."""
         if not callable(function) or isinstance(function, Adapter):
             found = repr(function) if isinstance(function, Adapter) else f"a {type(function).__name__}"
@@ -35,6 +45,9 @@ class Adapter:
         self.__name__, self.__signature__ = self._describe(function)
         self.no_grad = (no_grad,) if isinstance(no_grad, int | str) else tuple(no_grad)
         self.parameters = Parameters.of(self)
+        self.returned: Returned | None = None
+        """The engine sets it, to have results watched."""
+        self._refused: frozenset[int] = frozenset()
         names = [*self.parameters.names, *self.extra_inputs]
         for each in self.no_grad:
             is_position = isinstance(each, int) and each >= 0 and (self.parameters.is_open or each < len(names))
@@ -44,12 +57,27 @@ class Adapter:
                     "give one of those, or a position"
                 )
 
+    def changed(self, **fields: Any) -> Self:
+        result = copy.copy(self)
+        vars(result).update(fields)
+        return result
+
+    def with_keywords(self, keywords: Mapping[str, int]) -> Self:
+        if not keywords:
+            return self
+        names = [*self.parameters.argument_names(min(keywords.values())), *keywords]
+        first = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in names]
+        rest = [each for each in self.__signature__.parameters.values() if each.name not in names]
+        result = self.changed(keywords=keywords, __signature__=inspect.Signature([*first, *rest]))
+        result.parameters = Parameters.of(result)
+        return result
+
     # What a kind of callable may change
 
     def _describe(self, function: Any) -> tuple[str, inspect.Signature]:
         return name_of(function), signature_of(function)
 
-    def outputs(self, *arguments: Any, **attrs: Any) -> list[Any]:
+    def _apply(self, arguments: tuple[Any, ...], attrs: dict[str, Any], extra: tuple[Any, ...]) -> list[Any]:
         return outputs_in(self.function(*arguments, **attrs))
 
     def _own(self, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -61,22 +89,69 @@ class Adapter:
 
     # Calls
 
+    def outputs(self, *arguments: Any, **attrs: Any) -> list[Any]:
+        """On the backend's own arrays."""
+        own = without_records(self._own(arguments))
+        attrs |= {name: own[position] for name, position in self.keywords.items()}
+        positional = tuple(each for position, each in enumerate(own) if position not in self.keywords.values())
+        returned = self._apply(positional, attrs, arguments[len(own) :])
+        return self.mutated.results(returned, arguments, self.backend) if self.mutated else returned
+
     def __call__(self, *inputs: Any, **attrs: Any) -> Any:
         """Raises `NotTried` for arguments that the framework cannot express."""
-        outputs = self.backend.call(self.outputs, inputs, attrs)
+
+        def watched(*arguments: Any, **attrs: Any) -> list[Any]:
+            outputs = self.outputs(*arguments, **attrs)
+            kept[:] = outputs, arguments
+            return outputs
+
+        kept: list[Any] = []
+        outputs = self.backend.run_kernel(watched, inputs, attrs)
+        if self.returned:
+            self.returned.add(*kept)
         return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
 
     def backward(self, grad: Any, output: Any, inputs: tuple[Any, ...], **attrs: Any) -> Any:
         """One gradient or `None` for each input. The forward runs again, for the framework to record it."""
         inputs, known = tuple(inputs), self.parameters.keywords
         attrs = {name: value for name, value in attrs.items() if known is None or name in known}
-        if not (wanted := self.wanted(inputs, attrs)):
+        gradients, flat = self._gradients(leaves(grad), inputs, attrs), leaves(inputs)
+        for place in self.owed if any(each is not None for each in gradients.values()) else ():
+            if place in gradients and gradients[place] is None:
+                gradients[place] = (np if isinstance(flat[place], np.ndarray) else self.backend.xp).zeros_like(
+                    flat[place]
+                )
+        places = iter(range(len(flat)))
+
+        def of_argument(argument: Any) -> Any:
+            own = [
+                gradients.get(place) for leaf, place in zip(leaves(argument), places, strict=False) if is_tensor(leaf)
+            ]
+            return own[0] if is_tensor(argument) else own or None
+
+        return tuple(map(of_argument, inputs))
+
+    def _gradients(self, upstream: list[Any], inputs: tuple[Any, ...], attrs: Mapping[str, Any]) -> dict[int, Any]:
+        """By leaf. The inputs that the framework refuses to differentiate by are found once, and left out."""
+
+        def of(wanted: list[int]) -> dict[int, Any]:
+            with self.backend.refusals():
+                found = self.backend.differentiate(partial(self.outputs, **attrs), inputs, wanted, upstream)
+            return dict(zip(wanted, found, strict=True))
+
+        if not (wanted := [place for place in self.wanted(inputs, attrs) if place not in self._refused]):
             raise NoDerivative
-        with self.backend.refusals():
-            found = self.backend.differentiate(partial(self.outputs, **attrs), inputs, wanted, leaves(grad))
-        gradients = dict(zip(wanted, found, strict=True))
-        nested = with_leaves(inputs, map(gradients.get, range(len(leaves(inputs)))))
-        return tuple(each if arrays_in(argument) else None for each, argument in zip(nested, inputs, strict=True))
+        try:
+            return of(wanted)
+        except NoPartialDerivative:
+            for place in wanted:
+                try:
+                    of([place])
+                except NoDerivative:
+                    self._refused |= {place}
+            if self._refused.isdisjoint(wanted):
+                raise
+        return self._gradients(upstream, inputs, attrs)
 
     def wanted(self, inputs: tuple[Any, ...], attrs: Mapping[str, Any]) -> list[int]:
         """Which leaves of `inputs` to differentiate by."""
@@ -86,9 +161,10 @@ class Adapter:
             return []
         names = [*parameters.argument_names(own), *self.extra_inputs]
         chosen = [
-            isinstance(leaf, np.ndarray)
-            and is_inexact(leaf.dtype)
+            is_tensor(leaf)
+            and is_inexact(leaf.dtype if isinstance(leaf, np.ndarray) else self.backend.dtype_of(leaf))
             and not {position, names[position]} & {*self.no_grad}
+            and (position < own or names[position] not in self.frozen)
             for position, argument in enumerate(inputs)
             for leaf in leaves(argument)
         ]
@@ -108,6 +184,17 @@ class Adapter:
         return f"{self.maker}({function}{options})"
 
 
+class Placed:
+    """A backward that is written for a framework's arrays, as a function of NumPy's."""
+
+    def __init__(self, backend: Backend, function: Callable[..., Any]) -> None:
+        self.backend, self.function = backend, function
+        self.__name__, self.__signature__ = name_of(function), signature_of(function)
+
+    def __call__(self, *arguments: Any, **attrs: Any) -> Any:
+        return self.backend.call(self.function, arguments, attrs)
+
+
 def signature_of(function: Any) -> inspect.Signature:
     """Without annotations, which may not pickle."""
     try:
@@ -121,6 +208,8 @@ def outputs_in(result: Any) -> list[Any]:
     """A dictionary's values come in the order of its keys, as JAX has them."""
     if isinstance(result, Mapping):
         result = [result[key] for key in sorted(result)]
+    elif dataclasses.is_dataclass(result):
+        result = [getattr(result, each.name) for each in dataclasses.fields(result)]
     if isinstance(result, list | tuple):
         return [output for entry in result for output in outputs_in(entry)]
     return [] if result is None else [result]

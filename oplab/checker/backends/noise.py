@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from enum import Enum, auto
 from typing import Any
@@ -14,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from oplab.checker.backends.rounding import Rounding, count_of
+from oplab.checker.backends.selections import Selection, Selections
 from oplab.checker.model.constants import AMPLIFICATION, FEW_TERMS, FUNCTION_ULPS
 from oplab.checker.model.precision import FLOAT64, Arithmetic, Precision
 from oplab.nesting import leaves, map_leaves, with_leaves
@@ -70,6 +72,19 @@ class Noise(Rounding):
         """Those of another run."""
         self.rounds_upstream = False
         self._rounds_constants = rng.random() < 0.5
+        self.selections = Selections()
+
+    @classmethod
+    def none(cls) -> Noise:
+        """For a run that only has its selections recorded or steered."""
+        noise = cls(Arithmetic(), np.random.default_rng(0))
+        noise.exact_steps, noise._rounds_constants = sys.maxsize, False
+        return noise
+
+    def select(self, selection: Callable[[], Selection], is_about_values: bool = False) -> np.ndarray | None:
+        """The indices to use in place of those that a top-k, sort or argmax gave, if any."""
+        breaks_ties = not (is_about_values or self.saves_values or self.exact_steps == sys.maxsize)
+        return self.selections.next(selection, self.rng if breaks_ties else None)
 
     def apply(self, xp: Any, kind: Kind, operation: Operation, operands: Sequence[Any]) -> Any:
         self.xp = xp

@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from oplab.checker.backends.noise import Noise
 from oplab.checker.backends.protocol import Backend, map_arrays
 from oplab.checker.model.failure import NotTried
 from oplab.errors import DeviceError
@@ -21,14 +22,13 @@ from oplab.runtime import devices
 from oplab.workers.walk import is_users, names_in, reached
 
 
-@dataclass(frozen=True)
 class NumbaCuda(Backend):
-    device: str
-    takes: Literal["host", "native", "tensors"]
-    """NumPy arrays, which the code moves itself; Numba's device arrays; or oplab's."""
+    def __init__(self, device: str, takes: Literal["host", "native", "tensors"]) -> None:
+        """The code `takes` NumPy arrays, which it moves itself; Numba's device arrays; or oplab's."""
+        self.device, self.takes = device, takes
 
     @contextlib.contextmanager
-    def placed(self, inputs: Any) -> Iterator[Any]:
+    def placed(self, inputs: Any, noise: Noise | None = None) -> Iterator[Any]:
         with devices.using(self.device):
             copies = inputs if self.takes == "host" else map_arrays(lambda x: devices.to_device(x, self.device), inputs)
             yield map_leaves(lambda each: getattr(each, "native", each), copies) if self.takes == "native" else copies

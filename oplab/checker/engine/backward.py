@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from oplab.checker.backends.adapter import Placed
 from oplab.checker.backends.noise import Noise, saving_values
 from oplab.checker.backends.numpy.backend import NUMPY
+from oplab.checker.backends.protocol import Backend
 from oplab.checker.engine.reference import derivative_of, handed_over, unchanged
 from oplab.checker.engine.trial import Trial, identical
 from oplab.checker.execute.gradients import dense_gradients
@@ -17,12 +20,13 @@ from oplab.checker.generate.recipe import fill_upstream
 from oplab.checker.judge.by_derivative import ByDerivative
 from oplab.checker.judge.by_differences import ByDifferences
 from oplab.checker.judge.claim import Claim, GradientJudge, Gradients, require_gradient_types
-from oplab.checker.judge.comparison import widened
+from oplab.checker.judge.comparison import distance, magnitude, widened
 from oplab.checker.judge.differences import Differences, FlatInputs
 from oplab.checker.judge.evidence import Evidence
 from oplab.checker.judge.oracle import Arrays, Oracle, Widening, opaque
+from oplab.checker.judge.ties import selections_of
 from oplab.checker.model.constants import LARGE
-from oplab.checker.model.failure import Fault, NoDerivative
+from oplab.checker.model.failure import Detached, Fault, NoDerivative
 from oplab.checker.model.layouts import arrange_like
 from oplab.checker.model.precision import Precision
 from oplab.errors import DefinitionError
@@ -44,7 +48,8 @@ class GradientTrial(Trial):
         if not self.example.float_positions or not any(is_inexact(output.dtype) for output in outputs):
             return []
         gradients = self.call_backward()
-        again = self.call_backward(first=False) if self.example.size < LARGE else gradients
+        again = self.call_backward(first=False) if self.example.size < LARGE and self.has_backward else gradients
+        self.require_no_tampering()
         if all(gradient is None for gradient in gradients):
             is_owed = (self.has_backward or self.case.reference_backward) and not self.case.is_built_in
             if is_owed and self.example.size and any(output.size for output in outputs):
@@ -57,8 +62,26 @@ class GradientTrial(Trial):
             evidence.skipped["an output was not finite"] += 1
         else:
             for attempt in [gradients] if identical(gradients, again) else [gradients, again]:
-                self._judge(self.judge_for(attempt), evidence)
+                self.judge_gradients(attempt, evidence)
         return gradients
+
+    def judge_gradients(self, gradients: Gradients, evidence: Evidence) -> None:
+        try:
+            self._judge(self.judge_for(gradients), evidence)
+        except Fault:
+            if not self._has_chosen_otherwise():
+                raise
+            evidence.skipped["the kernel chose another of tied elements"] += 1
+
+    def _has_chosen_otherwise(self) -> bool:
+        """With no indices to follow, only a forward that passed far from the reference's shows that."""
+        if self.oracle is None:
+            return False
+        share = math.sqrt(self.arithmetic(leaves(self.result)).epsilon)
+        pairs = zip(leaves(self.result), self.oracle.value, strict=True)
+        if not any(magnitude(distance(got, want)) > share * magnitude(want) for got, want in pairs):
+            return False
+        return len(selections_of(self.oracle)) > len(self.oracle.chosen)
 
     def _judge(self, judge: GradientJudge, evidence: Evidence) -> None:
         try:
@@ -76,11 +99,18 @@ class GradientTrial(Trial):
             gradients = self.runner.backward(
                 with_leaves(self.result, example.upstream or ()), self.result, example.inputs, example.attrs, first
             )
+        except Detached as detached:
+            self.note_detached(detached, leaves(self.result))
+            return self.call_backward(first)
         except NoDerivative:
             self.has_backward = False
             return [None] * len(example.arrays)
         require_gradient_types(example.arrays, example.names, gradients, example.float_positions)
         return gradients
+
+    def note_detached(self, detached: Detached, outputs: Arrays) -> None:
+        floats = [at for at, each in enumerate(outputs) if is_inexact(each.dtype)]
+        self.code.detached.update(floats[place] for place in detached.places)
 
     def settle_upstream(self) -> None:
         example, outputs = self.example, leaves(self.result)
@@ -95,6 +125,10 @@ class GradientTrial(Trial):
             raise DefinitionError(
                 f"the upstream gradient must have the outputs' dtypes and shapes, {needed}; got {given}"
             )
+        if self.code.detached:
+            placed = enumerate(self.example.upstream or ())
+            zeroed = (np.zeros_like(g) if at in self.code.detached and g is not None else g for at, g in placed)
+            self.example = self.example.changed(upstream=tuple(zeroed))
 
     def kernel_as_oracle(self) -> Oracle:
         example = self.example
@@ -138,7 +172,11 @@ class GradientTrial(Trial):
         reference = self.code.reference
         if self.case.reference_backward is None:
             return reference.derivative(oracle, positions) if reference else None
-        example, backward = self.example, self.case.reference_backward.bound(self.example.attrs)
+        example, hook = self.example, self.case.reference_backward
+        backend: Backend = NUMPY
+        if isinstance(placed := hook.function, Placed):
+            hook, backend = replace(hook, function=placed.function), placed.backend
+        backward = hook.bound(example.attrs)
         usual = reference.widening if reference else unchanged
 
         def gradients(
@@ -152,7 +190,9 @@ class GradientTrial(Trial):
                 *(with_leaves(self.result, each) for each in (cast, outputs)),
                 handed_over(example, arrays, widening),
             )
-            returned = self.runner.watch.call(Stage.REFERENCE, example.size, NUMPY.call, backward, arguments, {}, noise)
+            returned = self.runner.watch.call(
+                Stage.REFERENCE, example.size, backend.call, backward, arguments, {}, noise
+            )
             found = dense_gradients(self.case.name, returned, example.inputs)
             return [np.zeros(arrays[at].shape) if (each := found[at]) is None else each for at in positions]
 

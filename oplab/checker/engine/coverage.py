@@ -11,6 +11,7 @@ from oplab.checker.judge.evidence import Evidence
 from oplab.checker.model.example import Example
 from oplab.checker.model.failure import Skipped
 from oplab.checker.model.layouts import layout_name
+from oplab.checker.model.resident import model_of
 from oplab.inputs.arrays import LAYOUTS
 from oplab.types import dtype_name
 
@@ -38,6 +39,13 @@ class Coverage:
     refused_layouts: set[str] = field(default_factory=set)
     """Those in a refused call. One that also ran only stood beside the culprit."""
     without_gradient: set[str] = field(default_factory=set)
+    detached: set[str] = field(default_factory=set)
+    """The outputs that have no gradient, though others do."""
+    configurations: set[str] = field(default_factory=set)
+    spoiled: int = 0
+    """How often an error of the reference's left the device of no further use."""
+    were_cut: bool = False
+    """Whether examples were made smaller than they were drawn, as the kernel is slow."""
     reference_dtypes: set[str] = field(default_factory=set)
     """Those short of float64 that the reference computed in."""
     refusals: Counter[str] = field(default_factory=Counter)
@@ -53,7 +61,7 @@ class Coverage:
         self.patterns |= patterns
         self.dtypes.update(dtype_name(array.dtype) for array in example.arrays if array.size)
         self.layouts.update(
-            layout_name(each) for each in (*example.arrays, *(example.upstream or ())) if each is not None
+            layout_name(model_of(each)) for each in (*example.arrays, *(example.upstream or ())) if each is not None
         )
         self._widen({name: (size, size) for name, size in example.domain.sizes.items()})
 
@@ -78,6 +86,8 @@ class Coverage:
         """Adds another's `as_data()`."""
         self.examples += other["examples"]
         self.filled += other["filled"]
+        self.spoiled += other.get("spoiled", 0)
+        self.were_cut |= other.get("were_cut", False)
         self._widen(other["sizes"])
         for name, collection in vars(self).items():
             if isinstance(collection, set | Counter):
@@ -99,6 +109,7 @@ class Coverage:
             "dtypes": sorted(self.dtypes),
             "layouts": [layout for layout in LAYOUTS if layout in self.layouts],
             "values": sorted(self.patterns),
+            "autotuning": [f"{len(self.configurations)} configurations"] * bool(self.configurations),
             "memory": sorted(self.guards, reverse=True) if self.examples else [],
         }
         return {topic: ", ".join(each) for topic, each in words.items() if each}

@@ -13,16 +13,16 @@ from oplab.checker.engine.coverage import Coverage
 from oplab.checker.engine.local import Host, LocalHost
 from oplab.checker.engine.scope import Scope
 from oplab.checker.generate.recipe import Unsatisfiable
+from oplab.checker.generate.resizing import cycled, free_sizes, resized
 from oplab.checker.generate.sources import Proposal
 from oplab.checker.generate.variants import with_other_values
 from oplab.checker.judge.claim import Focus
 from oplab.checker.judge.comparison import distance, widened
-from oplab.checker.model.constants import LARGE, PLAINLY_WRONG
+from oplab.checker.model.constants import LARGE, PLAINLY_WRONG, RESIDENT
 from oplab.checker.model.example import Example, fingerprint
-from oplab.checker.model.failure import Failure, Fault, Outcome
+from oplab.checker.model.failure import Failure, Fault, Outcome, Skipped
 from oplab.checker.model.report import Trigger
 from oplab.checker.shrink import diagnose
-from oplab.checker.shrink.resizing import cycled, free_sizes, resized
 from oplab.checker.shrink.shrinker import Shrinker, focus_of
 from oplab.checker.shrink.triggers import Explainer
 from oplab.types import TensorType
@@ -32,6 +32,8 @@ _RERUNS = 8
 _ATTEMPTS = 2000
 _WORK = 1200
 """Shrinking stops once it has done the work of this many calls on the first failing example."""
+_MOST_WORK = 10**10
+"""Elements, for an example of production size."""
 _MOST_STOPS = {"crash": 40, "hang": 10}
 """Each of these costs a worker, and a hang a wait."""
 
@@ -43,6 +45,8 @@ class BudgetSpent(Exception):
 @dataclass
 class Findings:
     coverage: Coverage = field(default_factory=Coverage)
+    given: Coverage | None = None
+    """What given arrays showed by themselves."""
     wanted: int = 0
     """How many examples were to run."""
     steps: list[Failure] = field(default_factory=list)
@@ -77,7 +81,7 @@ class Reduction:
     def confirm(self) -> bool:
         """A wrong result seen once is a failure. This finds what it takes to see it again, and if it always shows."""
         first = self.steps[0]
-        if first.is_fatal or self._fails_alike(first.example):
+        if first.is_fatal or self._fails_alike(first.example) or time.monotonic() > self.deadline:
             return True
         for earlier in reversed(self.recent):
             example = first.example.changed(earlier=earlier.changed(earlier=None, upstream=None))
@@ -97,6 +101,8 @@ class Reduction:
         return isinstance(outcome, Failure) and outcome.is_like(self.steps[-1])
 
     def _run(self, example: Example, focus: Focus | None = None, **options: Any) -> Outcome:
+        if time.monotonic() > self.deadline:
+            return Skipped("the time ran out")
         outcome = self.host.run(example, Scope(focus, self.steps[-1].part == "forward", **options))
         self.stops += not isinstance(outcome, Example) and outcome.is_fatal
         return outcome
@@ -125,7 +131,7 @@ class Reduction:
         if (
             time.monotonic() > self.deadline
             or self.attempts > _ATTEMPTS
-            or self._work() > self.work_before + _WORK * max(self.steps[0].example.size, LARGE)
+            or self._work() > self.work_before + min(_WORK * max(self.steps[0].example.size, LARGE), _MOST_WORK)
             or self.stops >= _MOST_STOPS.get(self.steps[-1].kind, _MOST_STOPS["hang"])
         ):
             raise BudgetSpent
@@ -160,7 +166,7 @@ class Reduction:
         """Takes back the last steps, if they only failed for having been judged in a hurry."""
         count = len(self.steps)
         while len(self.steps) > 1 and self.tries == 1 and (last := self.steps[-1]).kind in ("value", "nonfinite"):
-            outcome = self._run(last.example, focus_of(last))
+            outcome = self.host.run(last.example, Scope(focus_of(last), last.part == "forward"))
             if isinstance(outcome, Failure):
                 self.steps[-1] = replace(outcome, change=last.change) if outcome.is_like(last) else last
                 break
@@ -230,7 +236,8 @@ class Reduction:
 
     def _measure(self, example: Example, position: int) -> diagnose.Measured | None:
         with contextlib.suppress(Stopped):
-            return self.host.call(_measure, example, position)
+            if time.monotonic() < self.deadline and example.size <= RESIDENT:
+                return self.host.call(_measure, example, position)
         return None
 
 

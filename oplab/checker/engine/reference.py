@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,9 +12,11 @@ import numpy as np
 from oplab.checker.backends.adapter import Adapter
 from oplab.checker.backends.noise import Noise
 from oplab.checker.backends.numpy.backend import NUMPY
+from oplab.checker.backends.results import Mutated
 from oplab.checker.execute.watch import Stage, Watch
 from oplab.checker.judge.comparison import widened
 from oplab.checker.judge.oracle import Arrays, Oracle, Shares, Widening
+from oplab.checker.model.case import Case
 from oplab.checker.model.constants import INFINITESIMAL, ROUND_NUMBERS
 from oplab.checker.model.example import Example, with_arrays
 from oplab.checker.model.failure import NoDerivative
@@ -45,9 +47,12 @@ def _is_shared(array: np.ndarray, own: np.ndarray) -> bool:
 class Reference:
     """It gets float64 copies, unless it turns out to refuse them."""
 
-    def __init__(self, hook: Hook, watch: Watch, stage: Stage, is_fused: bool) -> None:
-        self.hook, self.watch, self.stage, self.is_fused = hook, watch, stage, is_fused
+    def __init__(self, hook: Hook, watch: Watch, stage: Stage, case: Case) -> None:
+        self.hook, self.watch, self.stage = hook, watch, stage
+        self.is_fused, self.free_ties = case.is_fused, case.free_ties
         self.backend = hook.function.backend if isinstance(hook.function, Adapter) else NUMPY
+        self.mutated = Mutated({at: case.argument_names[at] for at in case.mutates}) if case.mutates else None
+        """`None` once it has turned out to return the new values, in place of writing them."""
         self.takes_float64: bool | None = None
         self.narrowest: str | None = None
         """The precision that it computed in, if that was ever less than float64."""
@@ -60,10 +65,21 @@ class Reference:
         """On its backend's own arrays."""
         function = self.hook.function
         own = {name: attrs[name] for name in self.hook.attributes}
-        return function.outputs(*inputs, **own) if isinstance(function, Adapter) else leaves(function(*inputs, **own))
+        if isinstance(function, Adapter):
+            return (function.changed(mutated=self.mutated) if self.mutated else function).outputs(*inputs, **own)
+        returned = leaves(function(*inputs, **own))
+        return self.mutated.results(returned, inputs, NUMPY) if self.mutated else returned
+
+    def prepared(self, noise: Noise | None, chosen: Mapping[int, Any] | None = None) -> Noise | None:
+        if chosen:
+            noise = noise or Noise.none()
+            noise.selections.chosen = chosen
+        if noise:
+            noise.selections.free_ties = self.free_ties
+        return noise
 
     def _call(self, example: Example, arrays: Arrays, noise: Noise | None, widening: Widening) -> list[np.ndarray]:
-        inputs = handed_over(example, arrays, widening)
+        inputs, noise = handed_over(example, arrays, widening), self.prepared(noise)
         outputs = self.watch.call(
             self.stage, example.size, self.backend.call, self.outputs, inputs, example.attrs, noise
         )
@@ -105,7 +121,13 @@ class Reference:
                 np.array(g, widening(own.dtype) if widening else y.dtype, order="C")
                 for g, (own, y) in zip(upstream, pairs, strict=True)
             ]
-            arguments = partial(self.outputs, **example.attrs), inputs, wanted, cast, noise
+            arguments = (
+                partial(self.outputs, **example.attrs),
+                inputs,
+                wanted,
+                cast,
+                self.prepared(noise, forward.chosen),
+            )
             found = self.watch.call(self.stage, example.size, self.backend.differentiate, *arguments)
             if any(each is None for each in found):
                 raise NoDerivative

@@ -12,14 +12,16 @@ import time
 from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import Executor, Future
+from dataclasses import replace
 from typing import Any
 
 from oplab.checker.engine.coverage import Coverage
+from oplab.checker.engine.evaluator import TOO_COSTLY
 from oplab.checker.engine.local import Host, LocalHost
 from oplab.checker.engine.remote import WorkerHost
 from oplab.checker.generate.sources import Proposal, Source
 from oplab.checker.model.case import Effort
-from oplab.checker.model.failure import Failure, Skipped
+from oplab.checker.model.failure import Failure, OutOfTime, Skipped
 from oplab.workers.clock import Status
 from oplab.workers.pool import run_in_worker
 from oplab.workers.process import Interrupted, Stopped
@@ -38,18 +40,27 @@ Found = tuple[int, Failure]
 Tried = tuple[Coverage, list[Found]]
 
 
-def try_batch(host: LocalHost, batch: Batch, coverage: Coverage, most_failures: int, seconds: float) -> Tried:
+def try_batch(
+    host: LocalHost, batch: Batch, coverage: Coverage, most_failures: int, seconds: float, budget: float | None = None
+) -> Tried:
+    """`seconds` are left, of the `budget`."""
     found: list[Found] = []
-    deadline = time.monotonic() + seconds
+    evaluator = host.evaluator
+    evaluator.pace.keep_to(time.monotonic() + seconds, budget)
     try:
         for number, proposal in batch:
-            host.evaluator.watch.status.example = number
-            if failure := host.evaluator.try_new(proposal, coverage):
+            evaluator.watch.status.example = number
+            if failure := evaluator.try_new(proposal, coverage):
                 found.append((number, failure))
-            if len(found) == most_failures or (failure and failure.is_fatal) or time.monotonic() >= deadline:
+            if len(found) == most_failures or (failure and failure.is_fatal) or evaluator.watch.spoiled_by:
                 break
+    except OutOfTime:
+        pass
     except KeyboardInterrupt:
         raise Interrupted((coverage, found)) from None
+    finally:
+        evaluator.pace.keep_to(math.inf)
+    coverage.spoiled += bool(evaluator.watch.spoiled_by)
     return coverage, found
 
 
@@ -59,7 +70,9 @@ class Scan:
         self.host, self.source, self.most_failures = host, source, most_failures
         self.examples = min(effort.examples, source.most_examples or effort.examples)
         self.executor = effort.executor if isinstance(host, WorkerHost) else None
-        self.deadline = math.inf
+        self.deadline, self.budget = math.inf, effort.seconds
+        self.given: Coverage | None = None
+        """What the given arrays showed, apart from their variations."""
         self.coverage = Coverage()
         self.drawn = self.failed = 0
         self.stops: list[str] = []
@@ -71,6 +84,13 @@ class Scan:
 
     def batches(self) -> Generator[list[Found], None, None]:
         """The failures of each batch, in order. What passed goes into `coverage`."""
+        if given := self.source.given():
+            for batch, result in self._on_host(iter([(DIRECTED, given)])):
+                self.given = None if isinstance(result, Stopped) else result[0]
+                yield self._record(batch, result)
+            is_slow = self.given is not None and TOO_COSTLY in self.given.outside
+            if not (self.given and self.given.examples) and not is_slow:
+                return
         with self.source.drawing(self.examples) as proposals:
             numbered = itertools.islice(enumerate(proposals), self.drawn, None)
             # Examples outside the domain are made up for in further rounds, whose size no timing can change.
@@ -81,7 +101,8 @@ class Scan:
                     for batch, result in tried:
                         yield self._record(batch, result)
                         never_compiles = not self.coverage.examples and self.coverage.refusals.total() > _MOST_REFUSALS
-                        if never_compiles or self.is_out_of_time or len(self.stops) >= _MOST_STOPS:
+                        is_spoiled = self.coverage.spoiled >= (_MOST_STOPS if isinstance(self.host, WorkerHost) else 1)
+                        if never_compiles or is_spoiled or self.is_out_of_time or len(self.stops) >= _MOST_STOPS:
                             return
                 if self.drawn == before:
                     break
@@ -96,6 +117,8 @@ class Scan:
             found = self._after_stop(batch, result)
         else:
             coverage, found = result
+            # A worker whose device has failed could not fetch them.
+            found = [(number, replace(each, example=each.example.on_host())) for number, each in found]
             if coverage.examples and isinstance(self.host, WorkerHost):
                 coverage.guards.add("a worker process")
             self.coverage.absorb(coverage.as_data())
@@ -110,7 +133,7 @@ class Scan:
         found = [each for tried in self._on_host(iter(batch[:at]), BATCH) for each in self._record(*tried)]
         if len(found) >= self.most_failures or any(failure.is_fatal for _, failure in found):
             return found
-        outcome = self.host.outcome_of(stopped, batch[at][1].example())
+        outcome = self.host.outcome_of(stopped, batch[at][1].example().on_host())
         if isinstance(outcome, Skipped) and outcome.is_fatal:
             self.stops.append(outcome.reason)
         elif isinstance(outcome, Failure):
@@ -123,7 +146,7 @@ class Scan:
         batch = list(itertools.islice(proposals, size))
         while batch:
             seconds = self.deadline - time.monotonic()
-            self.host.start(try_batch, batch, self.coverage.continued(), self.most_failures, seconds)
+            self.host.start(try_batch, batch, self.coverage.continued(), self.most_failures, seconds, self.budget)
             following = list(itertools.islice(proposals, size := min(2 * size, BATCH)))
             try:
                 result = self.host.finish()

@@ -15,6 +15,8 @@ class Scope:
     """Whether a gross error may fail on few runs. What shrinking finds that way is judged again in full."""
     trusts_forward: bool = False
     """Whether the forward's values go unjudged, unless it is `forward_only`."""
+    repeats: int = 0
+    """How many further calls come before the last one that is judged."""
     precision: str | None = None
     """To judge it as if this had been declared."""
 

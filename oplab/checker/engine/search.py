@@ -85,9 +85,12 @@ class Search:
 
     def without_failure(self) -> Findings:
         coverage = self.scan.coverage
-        if not coverage.examples and not self.scan.stops and self._may_run_here:
+        if (
+            not (coverage.examples or coverage.spoiled or self.scan.stops or self.scan.is_out_of_time)
+            and self._may_run_here
+        ):
             with self.source.drawing(1) as proposals:
-                first = list(itertools.islice(proposals, 1))
+                first = [given] if (given := self.source.given()) else list(itertools.islice(proposals, 1))
             here = LocalHost(self.host.case)
             if any(here.call(_runs, proposal) for proposal in first):
                 reason = next(iter(coverage.refusals or coverage.outside), "").strip().partition("\n")[0]
@@ -108,7 +111,12 @@ class Search:
         if findings.interrupted:
             notes.append("interrupted" + (": a smaller example may exist" if findings.steps else ""))
         return replace(
-            findings, coverage=self.scan.coverage, wanted=self.scan.examples, stops=self.scan.stops, notes=notes
+            findings,
+            coverage=self.scan.coverage,
+            given=self.scan.given,
+            wanted=self.scan.examples,
+            stops=self.scan.stops,
+            notes=notes,
         )
 
     @property
@@ -119,7 +127,7 @@ class Search:
     def reduce(self, number: int | None, steps: list[Failure]) -> Findings:
         """`steps` holds the failure, which nothing else should, as it may be large. `number` is its proposal's."""
         # A failure found at the last moment still deserves some shrinking.
-        seconds = self.scan.deadline + (self.effort.seconds or 0) / 4 - time.monotonic()
+        seconds = self.scan.deadline + (self.effort.seconds or 0) / 10 - time.monotonic()
         self._is_shrinking = True
         try:
             findings = None

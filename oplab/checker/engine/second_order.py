@@ -44,11 +44,12 @@ def judge_second_order(first: GradientTrial, gradients: Gradients, evidence: Evi
         backward=Hook(adapter.backward, attributes),
         output_types=None,
         reference_backward=None,
+        mutates=frozenset(),
     )
     reference = first.code.reference
     if reference is not None:
         function = _gradient_of(reference.backend, reference.outputs, count, wanted, frozen)
-        reference = Reference(Hook(function, reference.hook.attributes), watch, Stage.REFERENCE, case.is_fused)
+        reference = Reference(Hook(function, reference.hook.attributes), watch, Stage.REFERENCE, derived)
     trial = GradientTrial(Callables(derived, Runner(derived, watch), reference), _with_upstream(example), first.scope)
     if trial.run_reference():  # It has no derivative. The first one has passed, so that serves.
         trial.code.reference, trial.oracle = None, None

@@ -3,31 +3,38 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import repeat
 from typing import Any
 
 import numpy as np
 
+from oplab.checker.backends.poison import same_bits
 from oplab.checker.engine.reference import Reference
 from oplab.checker.engine.scope import WHOLE, Scope
-from oplab.checker.execute.poison import same_bits
 from oplab.checker.execute.runner import Runner
+from oplab.checker.execute.tampering import Tampering
 from oplab.checker.execute.watch import Stage
 from oplab.checker.generate.variants import with_other_values
 from oplab.checker.judge.comparison import Mismatch, between_runs, distance, magnitude, widened
 from oplab.checker.judge.evidence import Evidence
 from oplab.checker.judge.oracle import Arrays, Oracle
 from oplab.checker.judge.outputs import judge_values, typed_outputs
+from oplab.checker.judge.results import agree_closely
+from oplab.checker.judge.ties import with_kernels_choices
 from oplab.checker.model.case import Case
 from oplab.checker.model.constants import LARGE
 from oplab.checker.model.example import Example, with_arrays
-from oplab.checker.model.failure import Fault, Skipped, format_index, output_labels
+from oplab.checker.model.failure import Fault, NotTried, Skipped, format_index, output_labels
 from oplab.checker.model.precision import DECLARED, Arithmetic, Precision
 from oplab.errors import DefinitionError, InputError
 from oplab.nesting import leaves, with_leaves
-from oplab.types import format_shape, is_inexact
+from oplab.types import TensorType, format_shape, is_inexact
+
+NOT_FINITE = "the result is not finite"
+_REPEATING_SECONDS = 2.0
 
 
 @dataclass
@@ -37,7 +44,10 @@ class Callables:
     case: Case
     runner: Runner
     reference: Reference | None
+    tampering: Tampering | None = None
     outputs_have_matched: bool = False
+    detached: set[int] = field(default_factory=set)
+    """The outputs that the kernel has no gradient for, though it has for others."""
     dtypes: dict[str, tuple[list[np.dtype], Example]] = field(default_factory=dict)
     """By kind of call: the outputs' dtypes, and the smallest example that gave them."""
 
@@ -63,13 +73,14 @@ class Trial:
             except Exception as error:
                 return Skipped(f"the reference raised {type(error).__name__}: {error}")
             if self._is_past_the_range(self.oracle):
-                return Skipped("the result is not finite, on values far from 1")
+                return Skipped(NOT_FINITE + ", on values far from 1" * (not self.example.is_variation))
         return None
 
     def _is_past_the_range(self, oracle: Oracle) -> bool:
-        """An example with no bound on its values counts only where the right result is a number of its dtype."""
+        """A variation, or an example with no bound on its values, counts only where its dtype holds the result."""
         roles = [self.example.roles[position] for position in self.example.float_positions]
-        if self.case.is_replay or not any(math.isinf(role.high - role.low) and not role.guessed for role in roles):
+        is_unbounded = any(math.isinf(role.high - role.low) and not role.guessed for role in roles)
+        if self.case.is_replay or not (is_unbounded or self.example.is_variation):
             return False
         largest = Precision.coarsest(self.example.arrays).largest
         return not all(np.all(abs(value) <= largest) for value in oracle.value if is_inexact(value.dtype))
@@ -87,6 +98,16 @@ class Trial:
         if example is self.example.earlier and self.case.output_types:
             types = self.case.output_types(example.inputs, example.attrs)
         return self.runner.forward(stage, example.inputs, example.attrs, types, models, first)
+
+    def require_no_tampering(self) -> None:
+        if self.code.tampering:
+            self.code.tampering.require_none()
+
+    def repeat(self, call: Callable[[], Any]) -> None:
+        deadline = time.monotonic() + _REPEATING_SECONDS
+        for _ in range(self.scope.repeats):
+            if time.monotonic() < deadline:
+                call()
 
     def _call_before(self, example: Example, stage: Stage) -> Any:
         """Whatever happens in such a call is not this example's failure: it may not even be a valid one."""
@@ -113,26 +134,49 @@ class Trial:
             self._first_dtypes(earlier, [np.asarray(each) for each in leaves(before)])
         outputs = self.call_forward()
         self._require_steady_dtypes(outputs)
-        is_stale = variant_result is not None and identical(outputs, list(map(np.asarray, leaves(variant_result))))
-        del variant_result
         again = self._typed(self._call(self.example, first=False)) if thorough else outputs
+        if thorough and self.scope.repeats and identical(outputs, again):
+            self.repeat(lambda: self._call(self.example, first=False))
+            again = self._typed(self._call(self.example, first=False))
+        self.require_no_tampering()
+        stale = [np.asarray(each) for each in leaves(variant_result)]
+        del variant_result
+        stale = next((each for each in (outputs, again) if identical(each, stale)), [])
         if repeats := identical(outputs, again):
             again = outputs
         if self.oracle is None:
             if not repeats:
                 self._require_near(outputs, again)
             return
+        own = self.oracle
         for attempt in [outputs] if repeats else [outputs, again]:
             try:
-                self._judge_values(self.oracle, attempt, evidence)
+                self.judge_outputs(own, attempt, evidence)
             except Fault as fault:
-                raise self._with_history(
-                    fault, outputs, again, self._variant() if has_variant else None, is_stale
-                ) from None
+                self._require_same_draws()
+                raise self._with_history(fault, outputs, again, has_variant, stale) from None
+
+    def _require_same_draws(self) -> None:
+        ours, theirs = self.runner.backend.draws, self.code.reference and self.code.reference.backend.draws
+        if ours and theirs and ours != theirs:
+            raise NotTried(
+                "the kernel draws other random numbers than the reference; turn dropout off, or pass the mask in",
+                is_about_build=False,
+            )
 
     def _call_variant(self) -> Any:
         variant = self._variant()
         return self._call_before(variant, Stage.FORWARD if variant is self.example else Stage.VARIANT)
+
+    def judge_outputs(self, oracle: Oracle, outputs: Arrays, evidence: Evidence) -> None:
+        self.follow_choices(oracle, outputs)
+        self._judge_values(self.oracle or oracle, outputs, evidence)
+
+    def follow_choices(self, oracle: Oracle, outputs: Arrays) -> None:
+        arithmetic = self.arithmetic(outputs)
+        has_indices = any(each.dtype.kind in "iu" for each in outputs)
+        is_open = has_indices and not agree_closely(outputs, oracle.value, arithmetic)
+        self.oracle = with_kernels_choices(oracle, outputs, arithmetic) if is_open else oracle
 
     def _judge_values(self, oracle: Oracle, outputs: Arrays, evidence: Evidence) -> None:
         judge_values(outputs, oracle, self.arithmetic(outputs), self.case.tolerance, evidence, self.scope.is_hurried)
@@ -169,7 +213,15 @@ class Trial:
 
     def _typed(self, returned: Any) -> list[np.ndarray]:
         outputs, declared = leaves(returned), None if self.types is None else leaves(self.types)
-        expected = self.oracle.value if self.oracle else None
+        reference = self.code.reference
+        if reference and reference.mutated and self.oracle and len(self.oracle.value) > len(outputs):
+            reference.mutated = None
+            self.oracle = reference.at(self.example)
+        return self.typed(outputs, declared, self.oracle.value if self.oracle else None)
+
+    def typed(self, outputs: list[Any], declared: list[Any] | None, expected: Any) -> list[np.ndarray]:
+        if declared is not None and self.runner.mutated:
+            declared += [TensorType.of(outputs[at]) for at in self.runner.mutated.labels if at >= len(declared)]
         for others, source in ((expected, "the reference returned"), (declared, "the declaration has")):
             if others is not None and len(others) != len(outputs):
                 problem = f"returned {len(outputs)} output(s) where {source} {len(others)}"
@@ -189,22 +241,23 @@ class Trial:
                 message = "the same call gave {1} and then {0}".format(*mismatch.values)
                 raise mismatch.fault(label, f"{message} for {label}{format_index(mismatch.index)}")
 
-    def _with_history(
-        self, fault: Fault, first: Arrays, second: Arrays, variant: Example | None, is_stale: bool
-    ) -> Fault:
-        """Keeps the call before, if the wrong result depends on it."""
+    def _with_history(self, fault: Fault, first: Arrays, second: Arrays, has_variant: bool, stale: Arrays) -> Fault:
+        """Keeps the call before, if the wrong result depends on it. `stale` is a result that the variant gave too."""
         position = output_labels(len(first)).index(fault.details["label"])
         index, got, expected = (fault.details[key] for key in ("index", "got", "expected"))
         one, other, have, want = (
             np.asarray(array[index]) for array in (first[position], second[position], got, expected)
         )
-        if distance(one, other) >= distance(have, want) / 4:
+        is_stale = bool(stale) and self._is_right(self._variant(), stale)
+        if is_stale and stale is not first:
+            remark = "it is the result of an earlier call, on other values at the same address"
+        elif distance(one, other) >= distance(have, want) / 4:
             remark = "the same call gave another result when repeated"
-        elif variant and is_stale and self._is_right(variant, first):
+        elif is_stale:
             remark = "it is the result of the call before"
         else:
             return fault
-        self.example = self.example.changed(earlier=self.example.earlier or variant)
+        self.example = self.example.changed(earlier=self.example.earlier or (self._variant() if has_variant else None))
         return Fault(fault.kind, f"{fault.message}; {remark}", **fault.details)
 
     def _is_right(self, example: Example, outputs: Arrays) -> bool:

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from oplab.checker.model.example import arrays_in
+from oplab.checker.model.example import arrays_in, is_tensor
 from oplab.checker.model.failure import Fault
 from oplab.errors import DefinitionError
 from oplab.operators import SparseGradient
 
 
-def dense_gradients(name: str, returned: Any, inputs: tuple[Any, ...]) -> list[np.ndarray | None]:
-    """One dense array or `None` for each array among the inputs."""
+def dense_gradients(name: str, returned: Any, inputs: tuple[Any, ...], copies: bool = True) -> list[np.ndarray | None]:
+    """One dense array or `None` for each array among the inputs. Unless it `copies`, a backend's stay as they are."""
     if len(inputs) == 1 and not (
         isinstance(returned, tuple) or (isinstance(returned, list) and not isinstance(inputs[0], list))
     ):
@@ -35,7 +35,9 @@ def dense_gradients(name: str, returned: Any, inputs: tuple[Any, ...]) -> list[n
         each = gradient if isinstance(gradient, list | tuple) else [gradient] * len(arrays)
         if len(each) != len(arrays):
             raise Fault("shape", f"returned {len(each)} gradients for a list of {len(arrays)} arrays")
-        gradients += map(_dense, each, arrays)
+        gradients += [
+            x if is_tensor(x) and not copies else _dense(x, model) for x, model in zip(each, arrays, strict=True)
+        ]
     return gradients
 
 

@@ -9,15 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from oplab.checker.backends import numba_builds
+from oplab.checker.backends import numba_builds, poison
+from oplab.checker.backends.adapter import Adapter
 from oplab.checker.backends.numpy.backend import NUMPY
-from oplab.checker.execute import poison
+from oplab.checker.backends.poison import Guarded
+from oplab.checker.backends.results import Mutated, Returned
 from oplab.checker.execute.gradients import dense_gradients
-from oplab.checker.execute.poison import Guarded
 from oplab.checker.execute.watch import Stage, Watch
 from oplab.checker.model.case import Case
 from oplab.checker.model.example import array_names, arrays_in, with_arrays
-from oplab.checker.model.failure import Fault, NotTried, format_index, format_number, output_labels, unravel
+from oplab.checker.model.failure import Detached, Fault, NotTried, format_index, format_number, output_labels, unravel
 from oplab.errors import DefinitionError
 from oplab.layout import Layout
 from oplab.nesting import leaves, map_leaves, with_leaves
@@ -27,6 +28,7 @@ from oplab.types import TensorType
 Inputs = tuple[Any, ...]
 Attrs = Mapping[str, Any]
 _PYTHON_INDEX_LIMIT = 20_000
+INTERPRETED = "bounds checks in Triton's interpreter"
 
 
 @dataclass
@@ -52,31 +54,44 @@ class Runner:
         self.case, self.watch = case, watch
         self._forward = _Build(case.kernel.hook)
         self._backward = _Build(case.backward) if case.backward else None
-        self._returned: list[tuple[np.ndarray, np.ndarray]] = []
+        function = case.kernel.hook.function
+        self.adapter = function if isinstance(function, Adapter) else None
+        self.backend = self.adapter.backend if self.adapter else NUMPY
+        self.returned = Returned(self.backend)
+        names = {at: case.argument_names[at] for at in case.mutates}
+        self.mutated = self.adapter.mutated if self.adapter else Mutated(names) if names else None
+        if self.adapter:  # It sees its own arrays, which are on the device.
+            self.adapter.returned = self.returned
+        self._kept: list[Guarded] = []
         self._unchecked = self._has_written = False
 
     def memory_guards(self) -> list[str]:
         """What watched the kernel's memory, for the report."""
         checked = any(build and build.checked for build in (self._forward, self._backward))
         partly = " where Numba could compile one" if self._unchecked else ""
-        return ["poisoned margins", *[f"a serial bounds-checked build{partly}"] * checked]
+        is_interpreted = bool(self.backend.launches and self.backend.launches.is_interpreted)
+        return [
+            "poisoned margins",
+            *[f"a serial bounds-checked build{partly}"] * checked,
+            *[INTERPRETED] * is_interpreted,
+        ]
 
     def bare_forward(self, inputs: Inputs, attrs: Attrs, types: Any) -> Any:
         outputs = (
             map_leaves(lambda type_: np.empty(type_.shape, type_.dtype), types) if self.case.kernel.writes else None
         )
         returned = self.watch.call(Stage.PROBE, size_of(inputs), self.case.kernel, inputs, outputs, attrs)
-        return map_leaves(np.array, self._result(returned, inputs))
+        return map_leaves(np.array, self.results(returned, inputs))
 
     def bare_backward(self, upstream: Any, output: Any, inputs: Inputs, attrs: Attrs) -> list[np.ndarray | None]:
         assert self.case.backward
         returned = self.watch.call(Stage.PROBE, size_of(inputs), self.case.backward, (upstream, output, inputs), attrs)
         return dense_gradients(self.case.name, returned, inputs)
 
-    def _call(self, stage: Stage, size: int, function: Callable[..., Any], *arguments: Any) -> Any:
+    def call(self, stage: Stage, size: int, function: Callable[..., Any], *arguments: Any) -> Any:
         try:
             return self.watch.call(stage, size, function, *arguments)
-        except (NotTried, Fault):
+        except (NotTried, Fault, Detached):
             raise
         except SystemExit as error:
             raise Fault.raised(error, "crash", f"called exit({error.code!r}), which ends the process") from None
@@ -87,12 +102,27 @@ class Runner:
             raise Fault.raised(error, "crash" if is_fatal else "raised") from error
 
     def forward(
-        self, stage: Stage, inputs: Inputs, attrs: Attrs, types: Any, models: Sequence[np.ndarray], first: bool
+        self,
+        stage: Stage,
+        inputs: Inputs,
+        attrs: Attrs,
+        types: Any,
+        models: Sequence[np.ndarray],
+        first: bool,
     ) -> Any:
-        """`types` are the declared outputs, `models` resemble the result, and a `first` call is bounds-checked."""
+        """`types` are the declared outputs, `models` resemble the result, and a `first` call is bounds-checked.
+
+        Any other call gets its inputs where the last variant had its own, which shows a cache keyed by address.
+        """
 
         def attempt(hook: Hook, mark: int = poison.IN_OUTPUTS) -> Any:
-            return self._guarded_forward(stage, hook, inputs, attrs, types, models, mark)
+            arrays, kept = arrays_in(inputs), [] if first else self._kept
+            fits = len(kept) == len(arrays) and all(map(Guarded.refill, kept, arrays))
+            guards = kept if fits else [Guarded.copy_of(array) for array in arrays]
+            self._kept = self._kept if first else []
+            result = self._guarded_forward(stage, hook, inputs, attrs, types, models, mark, guards)
+            self._kept = guards if stage is Stage.VARIANT else self._kept
+            return result
 
         if first:
             self._check_bounds(self._forward, attempt, size_of(inputs))
@@ -116,7 +146,7 @@ class Runner:
             arguments = (upstream, output, inputs)
             guards = [Guarded.copy_of(array) for array in arrays_in(arguments)]
             poison.poison_free_memory(arrays_in(inputs))
-            returned = self._call(
+            returned = self.call(
                 Stage.BACKWARD, size_of(inputs), hook, with_arrays(arguments, [guard.array for guard in guards]), attrs
             )
             gradients = dense_gradients(self.case.name, returned, inputs)
@@ -150,10 +180,10 @@ class Runner:
         types: Any,
         models: Sequence[np.ndarray],
         mark: int,
+        guards: list[Guarded],
     ) -> Any:
         originals = arrays_in(inputs)
-        call = partial(self._call, stage, sum(array.size for array in originals))
-        guards = [Guarded.copy_of(array) for array in originals]
+        call = partial(self.call, stage, sum(array.size for array in originals))
         placed = with_arrays(inputs, [guard.array for guard in guards])
         out_types: list[TensorType] = leaves(types) if self.case.kernel.writes else []
         outputs = [Guarded(t.shape, t.dtype, Layout.contiguous(t.shape), mark) for t in out_types]  # type: ignore[arg-type]
@@ -162,13 +192,14 @@ class Runner:
             returned = with_leaves(types, [output.array for output in outputs])
             answer = call(hook, placed + (returned if isinstance(returned, tuple) else (returned,)), attrs)
             self._require_an_output_parameter(answer, outputs, mark)
+            returned = self.with_mutated(returned, placed)
         else:
             empty = with_leaves(types, []) if self.case.kernel.writes else None
-            returned = self._result(call(replace(self.case.kernel, hook=hook), placed, empty, attrs), placed)
+            returned = self.results(call(replace(self.case.kernel, hook=hook), placed, empty, attrs), placed)
         result = map_leaves(_copy, returned)
 
-        if not outputs:
-            self._require_own_memory(returned, result, guards)
+        if not outputs and not self.adapter:
+            self.returned.add(returned, placed)
         writable = [p in self.case.mutates for p, argument in enumerate(inputs) for _ in arrays_in(argument)]
         _require_untouched(guards, originals, array_names(inputs, self.case.argument_names), writable)
         for output, label in zip(outputs, output_labels(len(outputs)), strict=False):
@@ -189,28 +220,23 @@ class Runner:
                 "remove that parameter, give it a default, or name it as the attribute is named"
             )
 
-    def _result(self, returned: Any, inputs: Inputs) -> Any:
-        if returned is not None:
-            return returned
-        if not self.case.mutates:
+    def results(self, returned: Any, inputs: Inputs) -> Any:
+        if returned is None and not self.case.mutates:
             raise DefinitionError(
                 f"{self.case.name} returned None; if it writes into an output, declare that with out='n d', "
                 "and if it works in place, name the argument with mutates=0"
             )
-        mutated = tuple(inputs[position] for position in sorted(self.case.mutates))
-        return mutated[0] if len(mutated) == 1 else mutated
+        return returned if self.adapter and not self.case.kernel.writes else self.with_mutated(returned, inputs)
 
-    def _require_own_memory(self, returned: Any, result: Any, guards: Sequence[Guarded]) -> None:
-        earlier, self._returned = self._returned, []
-        for raw, kept in earlier:
-            if not poison.same_bits(raw, kept):
-                raise Fault("reused", "overwrote the result of the call before: it returns the same memory each time")
-        self._returned = [
-            (raw, kept)
-            for raw, kept in zip(leaves(returned), leaves(result), strict=True)
-            if isinstance(raw, np.ndarray) and raw.size < 1 << 16 and not raw.dtype.hasobject
-            if not any(np.may_share_memory(raw, guard.buffer) for guard in guards)
-        ]
+    def with_mutated(self, returned: Any, inputs: Inputs) -> Any:
+        if self.mutated is None:
+            return returned
+        results = self.mutated.results(
+            leaves(returned), inputs, self.backend if self.backend.stays_on_device else NUMPY
+        )
+        return (
+            returned if len(results) == len(leaves(returned)) else results[0] if len(results) == 1 else tuple(results)
+        )
 
 
 def _copy(value: Any) -> Any:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import math
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from enum import IntEnum
@@ -10,6 +12,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from oplab.checker.backends.numpy.backend import NUMPY
+from oplab.checker.model.failure import OutOfTime
 from oplab.workers.clock import Clock
 
 T = TypeVar("T")
@@ -40,6 +44,12 @@ class Watch:
         self.clock, self.on_call = clock or Clock(), on_call
         self.status = self.clock.status
         self.timeout: float | None = None
+        self.deadline = math.inf
+        """No call starts after it."""
+        self.fastest = math.inf
+        """The seconds of the kernel's fastest call, since this was last reset."""
+        self.spoiled_by = ""
+        """The reference's error that left the device of no further use, if there was one."""
         self.elements_run = 0
         """The input sizes of all calls and their overhead, added up: a measure of work that needs no clock."""
         self._largest: dict[Stage, tuple[int, float]] = {}
@@ -48,14 +58,22 @@ class Watch:
     def call(self, stage: Stage, size: int, function: Callable[..., T], *arguments: Any) -> T:
         """A crash after a kernel's call is still that call's, as a stray write may show only later."""
         status, before = self.status, self.status.stage
+        if time.monotonic() > self.deadline:
+            raise OutOfTime
         self.elements_run += size + _OVERHEAD
         self.on_call()
         status.stage, status.size = stage, size
         self.clock.start(self._limit(stage, size))
         try:
             return function(*arguments)
+        except Exception as error:
+            if stage is Stage.REFERENCE and NUMPY.is_fatal(error):
+                status.is_spoiled, self.spoiled_by = True, str(error).strip().partition("\n")[0]
+            raise
         finally:
             seconds = self.clock.stop()
+            if stage is Stage.FORWARD:
+                self.fastest = min(self.fastest, seconds)
             if size >= self._largest.get(stage, (0,))[0]:
                 self._largest[stage] = max(size, 1), seconds
             if stage is Stage.REFERENCE:

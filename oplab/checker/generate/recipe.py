@@ -18,6 +18,7 @@ from oplab.checker.model.domain import Domain, Role, guess_domain
 from oplab.checker.model.example import Example, Upstream, array_names, fingerprint
 from oplab.checker.model.layouts import arrange
 from oplab.checker.model.precision import Precision
+from oplab.checker.model.structure import CUMULATIVE, MASKS, as_mask, conformed, from_lengths
 from oplab.errors import DefinitionError
 from oplab.inputs import Array, Axis, Choice, ListOf, Number, Optional, Signature
 from oplab.inputs.arrays import LAYOUTS
@@ -168,7 +169,7 @@ class Recipe:
             self._resize(name, self.allowed[name][self.allowed[name].index(self.sizes[name]) // 2])
         most = max(self.largest(), self.space.max_elements)
         for slot in self.slots:
-            if slot.described.total and not self._count(slot):
+            if slot.described.total and not self._segments(slot):
                 self._resize(slot.described.total, 0)
             elif (axis := slot.described.total or slot.described.below) and self.lookup(axis) < self._needed(slot):
                 self._resize(axis, self._needed(slot) + self.lookup(axis))
@@ -189,7 +190,7 @@ class Recipe:
         """The least size of the axis that these indices or lengths refer to."""
         count = self._count(slot)
         if slot.described.total:
-            return int(count * evaluate(slot.described.low, self.lookup))
+            return int(self._segments(slot) * evaluate(slot.described.low, self.lookup))
         return count if slot.described.order == "distinct" else min(count, 1)
 
     def _require_valid(self) -> None:
@@ -199,7 +200,9 @@ class Recipe:
             name = slot.described.total or slot.described.below
             if min(self._shape(slot), default=0) < 0 or (name and self.lookup(name) < self._needed(slot)):
                 raise Unsatisfiable
-            if slot.described.total and self.lookup(slot.described.total) and not self._count(slot):
+            if slot.described.total and self.lookup(slot.described.total) and not self._segments(slot):
+                raise Unsatisfiable
+            if slot.described.order == CUMULATIVE and not self._count(slot):
                 raise Unsatisfiable
 
     def _shape(self, slot: _Slot) -> tuple[int, ...]:
@@ -207,6 +210,9 @@ class Recipe:
 
     def _count(self, slot: _Slot) -> int:
         return math.prod(self._shape(slot))
+
+    def _segments(self, slot: _Slot) -> int:
+        return max(self._count(slot) - (slot.described.order == CUMULATIVE), 0)
 
     def lookup(self, name: str) -> Any:
         """A size, a group's sizes or an attribute."""
@@ -299,19 +305,10 @@ class Recipe:
             self.slots, domain.roles, self.contents, strict=True
         ):
             shape = self._shape(slot)
-            if role.below:
-                top = min(domain.sizes[role.below], np.iinfo(dtype).max + 1)
-                values = np.asarray(patterns.fill_indices(rng, shape, top, role.order), dtype)
-                if role.or_values and rng.random() < 0.5:
-                    values[rng.random(shape) < 0.3] = role.or_values[0]
-            elif role.total:
-                if domain.sizes[role.total] > np.iinfo(dtype).max:
-                    raise Unsatisfiable
-                values = np.asarray(patterns.fill_lengths(rng, shape, domain.sizes[role.total], int(role.low)), dtype)
-            elif pattern in patterns.WIDE_PATTERNS:
+            if pattern in patterns.WIDE_PATTERNS:
                 values = patterns.fill_wide(rng, pattern, reach, shape, dtype, role)
             else:
-                values = patterns.fill(rng, pattern, shape, dtype, role)
+                values = filled(rng, pattern, shape, dtype, role, domain.sizes)
             if nonfinite and is_inexact(dtype) and Precision.of(dtype).has_infinity:
                 values = patterns.add_nonfinite(rng, values)
             repeats_allowed = not role.total and role.order == "any"
@@ -321,6 +318,11 @@ class Recipe:
         example = Example(*inputs, attrs=self.attrs, _domain=domain)
         example.make_upstream = self.make_upstream
         return example if len(example.roles) == len(example.arrays) else _with_fixed_arrays(example, self.space.names)
+
+    @property
+    def may_be_cut(self) -> bool:
+        """Whether smaller sizes would do as well, for a kernel that is slow."""
+        return not self.space.pinned
 
     @property
     def key(self) -> Hashable:
@@ -334,6 +336,42 @@ class Recipe:
         """The value patterns in use, for the report."""
         used = {(pattern, nonfinite) for dtype, pattern, nonfinite, _ in self.contents if is_inexact(dtype)}
         return {pattern for pattern, _ in used} | {"inf and NaN" for _, nonfinite in used if nonfinite}
+
+
+def filled(
+    rng: np.random.Generator,
+    pattern: str,
+    shape: tuple[int, ...],
+    dtype: np.dtype,
+    role: Role,
+    sizes: Mapping[str, int],
+) -> np.ndarray:
+    """Values that are valid in their role."""
+    if role.total:
+        if sizes[role.total] > np.iinfo(dtype).max:
+            raise Unsatisfiable
+        segments = (shape[0] - 1,) if role.order == CUMULATIVE else shape
+        lengths = patterns.fill_lengths(rng, segments, sizes[role.total], int(role.low))
+        if lengths.max(initial=0) > role.high:
+            raise Unsatisfiable
+        return from_lengths(np.asarray(lengths, dtype), role.order)
+    if role.below or (role.guessed and dtype.kind in "iu"):
+        low = int(role.low) if role.guessed else 0
+        top = min(int(role.high) + 1 if role.guessed else sizes[role.below or ""], np.iinfo(dtype).max + 1)
+        values = np.asarray(low + patterns.fill_indices(rng, shape, top - low, role.order), dtype)
+        if role.or_values and rng.random() < 0.5:
+            values[rng.random(shape) < 0.3] = role.or_values[0]
+        return values
+    if role.order in MASKS:
+        lengths = rng.integers(0, shape[-1] + 1, (*shape[:-1], 1))
+        return conformed(as_mask(np.arange(shape[-1]) < lengths, dtype), role.order)
+    values = patterns.fill(rng, pattern, shape, dtype, role)
+    if dtype.kind in "iu" and pattern == "round numbers" and (units := [size for size in sizes.values() if size > 1]):
+        # A length that just fills its last page.
+        unit = int(rng.choice(units))
+        multiples = rng.integers(0, max(min(role.high, np.iinfo(dtype).max, 2**62), 0) // unit + 1, shape) * unit
+        values = np.where((multiples >= role.low) & (multiples <= role.high), multiples.astype(dtype), values)
+    return conformed(values, role.order)
 
 
 def _with_fixed_arrays(example: Example, names: Sequence[str]) -> Example:

@@ -15,11 +15,13 @@ from hypothesis import strategies as st
 from oplab.checker.generate.choices import Choices
 from oplab.checker.generate.directed import directed
 from oplab.checker.generate.drawing import Drawing
-from oplab.checker.generate.recipe import InputSpace, Recipe, Unsatisfiable, draw_upstream
-from oplab.checker.model.case import Case, Described, Drawn
+from oplab.checker.generate.recipe import InputSpace, Recipe, Unsatisfiable, draw_upstream, fill_upstream
+from oplab.checker.generate.variations import Variation, most_variations
+from oplab.checker.model.case import Case, Described, Drawn, Varied
 from oplab.checker.model.domain import guess_domain
 from oplab.checker.model.example import Example, array_names, arrays_in, fingerprint
 from oplab.checker.model.layouts import layout_name
+from oplab.checker.model.resident import model_of
 from oplab.errors import DefinitionError, InputError
 from oplab.inputs import Signature
 from oplab.inputs.arrays import LAYOUTS
@@ -38,6 +40,7 @@ class Given:
     given: Example
     make_upstream: functools.partial[Any]
     patterns: set[str] = field(default_factory=set)
+    may_be_cut = False
 
     def example(self) -> Example:
         return self.given.changed(make_upstream=self.make_upstream) if self.given.upstream is None else self.given
@@ -47,7 +50,7 @@ class Given:
         return fingerprint([self.given.inputs, self.given.attrs, *self.given.attrs.values(), self.make_upstream.args])
 
 
-Proposal = Recipe | Given
+Proposal = Recipe | Variation | Given
 
 
 class Source:
@@ -67,8 +70,17 @@ class Source:
             self.shrink_attempts = 150 if any(self.embedded) else 0 if inputs.shapes else 30
         elif isinstance(inputs, Drawn):
             self.shrink_attempts = 400
+        elif isinstance(inputs, Varied) and inputs.vary:
+            self.most_examples = 1 + most_variations(inputs)
         else:
-            self.most_examples = 8 if case.backward and inputs.upstream is None and inputs.size < _LARGE else 1
+            example = inputs.example if isinstance(inputs, Varied) else inputs
+            self.most_examples = 8 if case.backward and example.upstream is None and example.size < _LARGE else 1
+
+    def given(self) -> Given | None:
+        """The arrays that come before their variations."""
+        if not isinstance(self.inputs, Varied):
+            return None
+        return Given(self.inputs.example, functools.partial(fill_upstream, self.seed, "normal", "C"))
 
     def drawing(self, examples: int) -> Drawing[Proposal]:
         """The same proposals each time, and enough of them to make up for those outside the domain."""
@@ -89,20 +101,27 @@ class Source:
         try:
             if isinstance(self.inputs, Described):
                 return self._recipe(self.inputs, draw, choices)
-            example = self._drawn(self.inputs, draw) if isinstance(self.inputs, Drawn) else self.inputs
+            if isinstance(self.inputs, Varied) and self.inputs.vary:
+                return Variation(self.inputs, self._shape_choices(self.inputs.shapes, choices), choices)
+            given = self.inputs.example if isinstance(self.inputs, Varied) else self.inputs
+            example = self._drawn(given, draw) if isinstance(given, Drawn) else given
+            used = [layout_name(model_of(each)) for each in example.arrays]
             # Arrays that are all contiguous say nothing of whether the backward takes other layouts.
-            layouts = [layout for layout in LAYOUTS if layout == "C" or layout in map(layout_name, example.arrays)]
+            layouts = [layout for layout in LAYOUTS if layout == "C" or layout in used]
             return Given(example, draw_upstream(choices, [layouts]))
         except Unsatisfiable:
             return None
         finally:
             choices.draw = None
 
+    def _shape_choices(self, shapes: int | None, choices: Choices) -> Choices:
+        if not shapes:
+            return choices
+        which = choices.below("shared shape", shapes)
+        return Choices(random.Random(f"{self.seed} {which}").randrange if which else None)
+
     def _recipe(self, inputs: Described, draw: Callable[[Any], Any], choices: Choices) -> Recipe:
-        shape = choices
-        if inputs.shapes:
-            which = choices.below("shared shape", inputs.shapes)
-            shape = Choices(random.Random(f"{self.seed} {which}").randrange if which else None)
+        shape = self._shape_choices(inputs.shapes, choices)
         position = shape.below("signature", len(self.spaces))
         space = self.spaces[position]
         if given := {where: draw(strategy) for where, strategy in self.embedded[position].items()}:

@@ -7,13 +7,16 @@ import numpy as np
 from oplab.checker.generate.patterns import inner_bounds, ordinary
 from oplab.checker.model.example import Example
 from oplab.checker.model.layouts import arrange_like
+from oplab.checker.model.structure import STRUCTURED
 from oplab.types import is_inexact, widest
 
 
 def with_other_values(example: Example) -> Example:
     arrays, rng = [], example.rng(1)
     for array, role in zip(example.arrays, example.roles, strict=True):
-        if is_inexact(array.dtype) and not role.fixed:
+        if role.order in STRUCTURED:
+            pass
+        elif is_inexact(array.dtype) and not role.fixed:
             # Concrete arrays may have a structure that the kernel needs, which scaling is likely to keep.
             if role.guessed:
                 array = arrange_like(array.astype(widest(array.dtype)) * 0.75, array)

@@ -54,6 +54,8 @@ class Evidence:
     """They count only if no ordinary example gave anything but zeros."""
     was_far: bool = False
     """Whether a result that passed was further from the reference than a fine resolution would allow."""
+    reached: float = 0.0
+    """The largest share of its allowance that an error took, where a resolution was measured."""
     is_ordinary: bool = True
     """Of the example being judged."""
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Protocol
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -41,6 +41,8 @@ class Oracle:
     """Whether it defines one operator, so that its steps are not what a 16-bit kernel stores."""
     jittered: Callable[[Arrays, Shares, int], list[np.ndarray]] | None = None
     """For a derivative: the same with its arguments moved at random, given a seed."""
+    chosen: Mapping[int, Any] = field(default_factory=dict)
+    """The indices that its selections give, where the kernel's choice among ties was taken over."""
 
     def __call__(
         self, arrays: Arrays, noise: Noise | None = None, widening: Widening | None = None

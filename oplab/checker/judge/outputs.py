@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from oplab.checker.execute import poison
+from oplab.checker.backends import poison
 from oplab.checker.judge.evidence import Evidence
 from oplab.checker.judge.oracle import Arrays, Oracle
 from oplab.checker.judge.resolution import record_pass

@@ -9,7 +9,7 @@ import numpy as np
 
 from oplab.checker.judge.allowance import Allowance
 from oplab.checker.judge.bias import SLOPE, Bias
-from oplab.checker.judge.comparison import magnitude, widened
+from oplab.checker.judge.comparison import errors_of, magnitude, widened
 from oplab.checker.judge.evidence import Evidence
 from oplab.checker.judge.oracle import Arrays, Oracle
 from oplab.checker.judge.results import agree_closely
@@ -49,6 +49,10 @@ def record_pass(
     else:
         allowance = Allowance(oracle, arithmetic, [each.dtype for each in results], oracle.example.rng())
         resolution = _smallest_slope(allowance, _runs(allowance, evidence) if is_measured else [oracle.value])
+        for at, (got, want) in enumerate(zip(results, oracle.value, strict=True)):
+            # It passed, so the runs that judged it allowed at least its error.
+            share = np.nan_to_num(errors_of(got, want) / allowance.of(at), nan=0).max()
+            evidence.reached = max(evidence.reached, min(float(share), 1.0))
         limit = max(arithmetic.epsilon, Precision.coarsest(results).epsilon) ** constants.COARSE_POWER
     pairs = zip(results, oracle.value, strict=True)
     evidence.was_far |= any(magnitude(widened(got) - widened(want)) > limit * magnitude(want) for got, want in pairs)

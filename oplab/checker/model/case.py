@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,6 +15,7 @@ from oplab.inputs import Signature
 from oplab.operators.kernel import Hook, Kernel
 
 MAX_ELEMENTS = 300_000
+VARIATIONS = ("values", "layouts", "sizes")
 OutputTypes = Callable[[tuple[Any, ...], Mapping[str, Any]], Any]
 
 
@@ -40,6 +41,33 @@ class Drawn:
 
 
 @dataclass(frozen=True)
+class Varied:
+    """Inputs as arrays, which are checked as they are and then varied."""
+
+    example: Example
+    vary: tuple[str, ...]
+    sizes: Mapping[str, Sequence[int]]
+    """Those that a variation may have."""
+    ranges: Mapping[str, tuple[float | None, float | None]]
+    """By array: the bounds that were asked for."""
+    layouts: tuple[str, ...]
+    shapes: int | None = None
+    """How many shapes the variations share, where each new one costs a compilation."""
+
+
+@dataclass(frozen=True)
+class Calling:
+    """How bare functions were called. A counterexample keeps it, so that they are called in that way again."""
+
+    framework: str
+    device: str
+    keywords: Mapping[str, int] = field(default_factory=dict)
+    """The arguments that are passed by keyword, and their places among an example's inputs."""
+    owed: tuple[int, ...] = ()
+    """The leaves of the inputs that required a gradient."""
+
+
+@dataclass(frozen=True)
 class Case:
     """One kernel, and everything that is claimed about it."""
 
@@ -51,9 +79,10 @@ class Case:
     reference: Hook | None = None
     backward: Hook | None = None
     reference_backward: Hook | None = None
-    inputs: Described | Drawn | Example = field(default_factory=Example)
+    inputs: Described | Drawn | Varied | Example = field(default_factory=Example)
+    calling: Calling | None = None
     mutates: frozenset[int] = frozenset()
-    """The positions of the arguments that the kernel writes on purpose."""
+    """The positions of the arguments that the kernel writes on purpose, which are results."""
     tolerance: Tolerance = field(default_factory=Tolerance)
     arithmetic: Arithmetic = field(default_factory=Arithmetic)
     """What is coarser than the dtypes say, by `precision=` or by the framework's settings."""
@@ -63,6 +92,8 @@ class Case:
     """Whether the reference defines operators, each of which computes 16-bit values in 32 bits."""
     is_built_in: bool = False
     """Whether the backward is the catalogue's, where one that gives no gradient does so on purpose."""
+    free_ties: str = "unstable"
+    """Where a choice among equal elements is open: in `"all"` selections, the `"unstable"` ones, or `"none"`."""
     is_chained: bool = False
     """Whether the backward is the chain rule over a graph."""
     is_saved: bool = False

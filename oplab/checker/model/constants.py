@@ -93,9 +93,23 @@ LEAST_EXAMPLES = 20
 LEAST_OF_A_PRECISION = 1 / 16
 """A report names a coarser precision as the cause only of an error of at least this many of its ulps."""
 
+# Given arrays
+
+VARIED_BOUND = 300.0
+"""How far from zero a variation's values go, unless the given ones go further: past where `exp` overflows in float32,
+and a square in float16."""
+LEAST_FOLLOWED = 4
+"""A whole-number argument that equals a size changes with it from here on. A smaller one may as well be an axis."""
+REPEATS = 16
+"""Further calls on given arrays, for a kernel that is right only at first."""
+
 # Cost
 
 LARGE = 1 << 17
 """Elements. From here on, what is only informative is left out."""
 SAMPLE = 1 << 15
 """Elements that are handled at a time, and that a resolution is measured on."""
+RESIDENT = 1 << 20
+"""Elements. A larger example stays on its device, and is judged there in chunks."""
+MOST_ON_HOST = 1 << 24
+"""Elements. Up to here, a mismatch in a sum over all the chunks is settled by judging the example whole."""

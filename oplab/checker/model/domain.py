@@ -8,7 +8,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from oplab.checker.model.constants import SAMPLE
 from oplab.checker.model.layouts import arrange, layout_name
+from oplab.checker.model.resident import Resident
 from oplab.types import is_inexact
 
 ORDINARY = (0.5, 2.0)
@@ -28,6 +30,7 @@ class Role:
     below: str | None = None
     total: str | None = None
     order: str = "any"
+    """`"sorted"` or `"distinct"` for indices, or one of those in `structure.py`."""
     or_values: tuple[int, ...] = ()
     """What indices may hold besides positions."""
     guessed: bool = False
@@ -72,7 +75,7 @@ def guess_domain(arrays: Sequence[np.ndarray], names: Sequence[str], opaque: boo
     for array, name in zip(arrays, names, strict=True):
         axes = []
         for axis, size in enumerate(array.shape):
-            shared = len(arrays) > 1 and size > 1
+            shared = size > 1
             label = labels.setdefault(size if shared else (name, axis), f"{name}.shape[{axis}]")
             sizes[label] = size
             axes.append(label if size != 1 or len(arrays) == 1 else None)
@@ -83,6 +86,8 @@ def guess_domain(arrays: Sequence[np.ndarray], names: Sequence[str], opaque: boo
 
 
 def _guess_role(array: np.ndarray, name: str, axes: tuple[str | None, ...], sizes: Mapping[str, int]) -> Role:
+    if isinstance(array, Resident):
+        return _guess_role(array.sample(SAMPLE), name, axes, sizes)
     layouts = ("F", "C") if layout_name(array) == "F" else ("C",)
     if array.dtype.kind == "c":
         return _guess_role(np.stack([array.real, array.imag]), name, axes, sizes)

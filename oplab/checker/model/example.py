@@ -11,31 +11,45 @@ from typing import Any
 import numpy as np
 
 from oplab.checker.model.domain import Domain, Role, guess_domain
+from oplab.checker.model.resident import Resident
 from oplab.errors import DefinitionError
-from oplab.nesting import leaves, map_leaves
+from oplab.nesting import Record, leaves, map_leaves
 from oplab.types import is_inexact
 
 Upstream = tuple[np.ndarray | None, ...]
 """A gradient for each output; `None` for one that is not a float array."""
 
 
+_ARRAYS = (np.ndarray, Resident)
+
+
 def arrays_in(nested: Any) -> list[np.ndarray]:
-    return [leaf for leaf in leaves(nested) if isinstance(leaf, np.ndarray)]
+    """Among a given example's, some may be `Resident`. Those have only a shape and a dtype, until `on_host`."""
+    return [leaf for leaf in leaves(nested) if isinstance(leaf, _ARRAYS)]  # type: ignore[misc]
 
 
 def with_arrays(nested: Any, arrays: Iterable[Any]) -> Any:
     remaining = iter(arrays)
-    return map_leaves(lambda leaf: next(remaining) if isinstance(leaf, np.ndarray) else leaf, nested)
+    return map_leaves(lambda leaf: next(remaining) if isinstance(leaf, _ARRAYS) else leaf, nested)
 
 
 def array_names(inputs: Sequence[Any], names: Sequence[str]) -> list[str]:
     """A name for each array, given one for each argument."""
     padded = [*names, *(f"x{position}" for position in range(len(names), len(inputs)))]
-    return [
-        name if isinstance(argument, np.ndarray) else f"{name}[{position}]"
-        for name, argument in zip(padded, inputs, strict=False)
-        for position in range(len(arrays_in(argument)))
-    ]
+    return [each for name, argument in zip(padded, inputs, strict=False) for each in _names_in(argument, name)]
+
+
+def _names_in(argument: Any, name: str) -> list[str]:
+    if isinstance(argument, Record):
+        return [each for key, field in argument.items() for each in _names_in(field, f"{name}[{key}]")]
+    if isinstance(argument, _ARRAYS):
+        return [name]
+    return [f"{name}[{position}]" for position in range(len(arrays_in(argument)))]
+
+
+def is_tensor(value: Any) -> bool:
+    """An array of any library."""
+    return hasattr(type(value), "__dlpack__") or isinstance(value, Resident)
 
 
 def fingerprint(values: Any) -> Hashable:
@@ -47,8 +61,14 @@ class Example:
     """The arguments of one call. Pass it to `check` as `inputs` to run exactly that call.
 
     `upstream` is the gradient of the output, or a tuple with one for each output. `earlier` is a call to make first.
-    `ranges` gives the valid `(low, high)` of each array, where that is far from 1.
+    `ranges` gives the valid `(low, high)` of each array, where that is far from 1. The arrays may be PyTorch's, JAX's
+    or CuPy's.
     """
+
+    is_variation = False
+    """Whether it was made up from given arrays, so that the kernel may refuse it."""
+    configuration: int | None = None
+    """Of an autotuned kernel. `None` is each in turn."""
 
     def __init__(
         self,
@@ -61,13 +81,14 @@ class Example:
     ) -> None:
         self.inputs = inputs
         self.attrs = dict(attrs or {})
-        self.upstream: Upstream | None = (upstream,) if isinstance(upstream, np.ndarray) else upstream
+        self.upstream: Upstream | None = (upstream,) if is_tensor(upstream) else upstream
         self.earlier = earlier
         self.arrays = arrays_in(inputs)
         self.domain = _domain or guess_domain(self.arrays, array_names(inputs, ()))
         self.make_upstream: Callable[[Sequence[np.ndarray]], Upstream] | None = None
         """Gives the upstream gradient once the outputs' shapes are known."""
-        if ranges is not None:
+        self.ranges = ranges
+        if ranges is not None and sum(map(is_tensor, leaves(inputs))) == len(self.arrays) > 0:
             if len(ranges) != len(self.arrays):
                 raise DefinitionError(f"Example: {len(ranges)} ranges for {len(self.arrays)} arrays; give one for each")
             bounded = zip(self.roles, ranges, strict=True)
@@ -106,6 +127,11 @@ class Example:
             result.inputs = with_arrays(result.inputs, result.arrays)
         result.arrays = arrays_in(result.inputs)
         return result
+
+    def on_host(self) -> Example:
+        if not any(isinstance(each, Resident) for each in self.arrays):
+            return self
+        return self.changed(arrays=[each.on_host() if isinstance(each, Resident) else each for each in self.arrays])
 
     def with_array(self, position: int, array: np.ndarray) -> Example:
         return self.changed(arrays=[*self.arrays[:position], array, *self.arrays[position + 1 :]])

@@ -24,7 +24,7 @@ class Failure:
     part: str
     """`"forward"` or `"backward"`."""
     kind: str
-    """One of value, nonfinite, shape, dtype, raised, bounds, wrote-input, unwritten, reused, crash and hang."""
+    """One of value, nonfinite, shape, dtype, raised, bounds, wrote-input, unwritten, reused, patched, crash, hang."""
     message: str
     label: str = ""
     """What `got` is: `output`, `output[1]`, `gradient of x`, or an input's name."""
@@ -97,6 +97,31 @@ class NoDerivative(NotTried):
 
     def __init__(self, reason: object = "it has no derivative") -> None:
         super().__init__(reason, is_about_build=False)
+
+
+class NoPartialDerivative(NoDerivative):
+    """It has none by one of the inputs that were asked for."""
+
+
+class Detached(Exception):
+    """Some of the float outputs, by their places among those, have no gradient. The others do."""
+
+    def __init__(self, places: list[int]) -> None:
+        super().__init__(places)
+        self.places = places
+
+
+class TooCostly(BaseException):
+    """An example would take `factor` times as long as it may. No handler of the kernel's errors must stop this."""
+
+    def __init__(self, factor: float, programs: int = 0) -> None:
+        """`programs` is the size of the grid, if it is known."""
+        super().__init__(factor, programs)
+        self.factor, self.programs = factor, programs
+
+
+class OutOfTime(BaseException):
+    """`seconds=` ran out during an example."""
 
 
 @dataclass(frozen=True)

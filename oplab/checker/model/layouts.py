@@ -33,9 +33,13 @@ def _layout(shape: tuple[int, ...], order: Sequence[int], steps: Sequence[int], 
 
 def arrange(values: np.ndarray, name: str, variant: int = 0) -> np.ndarray:
     """`values` in a named layout. `variant` picks the axis. Broadcasting repeats one slice along it."""
-    rank = values.ndim
-    if name == "C" or not rank or not values.size:
+    if name == "C" or not values.ndim or not values.size:
         return np.asarray(values, order="C")
+    return named_layout(values.shape, name, variant).place(values)
+
+
+def named_layout(shape: tuple[int, ...], name: str, variant: int = 0) -> Layout:
+    rank = len(shape)
     order, steps, axis = list(range(rank)), [1] * rank, (rank - 1 - variant) % rank
     if name == "F":
         order.reverse()
@@ -43,9 +47,9 @@ def arrange(values: np.ndarray, name: str, variant: int = 0) -> np.ndarray:
         order[axis - 1], order[axis] = order[axis], order[axis - 1]
     elif name == "broadcast" and variant % 3 == 2:
         steps = [0] * rank
-    elif name != "offset":
+    elif name not in ("C", "offset"):
         steps[axis] = {"strided": 2, "reversed": -1, "broadcast": 0}[name]
-    return _layout(values.shape, order, steps, offset=int(name == "offset")).place(values)
+    return _layout(shape, order, steps, offset=int(name == "offset"))
 
 
 def _steps(array: np.ndarray) -> tuple[list[int], list[int]]:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from oplab.checker.model.case import Calling
 from oplab.checker.model.example import Example
 from oplab.checker.model.failure import Failure
 from oplab.display import Displayed
@@ -15,7 +16,7 @@ from oplab.graph import Graph
 from oplab.slots import Slot
 from oplab.types import TensorType
 
-check, debug, save, describe = Slot(), Slot(), Slot(), Slot()
+check, debug, save, describe, arguments = Slot(), Slot(), Slot(), Slot(), Slot()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,6 +58,7 @@ class Counterexample(Displayed):
     """The smallest inputs on which that cut-down graph fails."""
     _outputs: tuple[TensorType, ...] = ()
     """What a kernel that writes into its outputs was given."""
+    _calling: Calling | None = None
     _call: tuple[Any, Mapping[str, Any]] | None = None
     """The target and the keywords of the check, in the process that ran it."""
 
@@ -71,7 +73,8 @@ class Counterexample(Displayed):
 
     @property
     def inputs(self) -> tuple[Any, ...]:
-        return self.example.inputs
+        """As the kernel takes them: tensors on their device, if it was checked with no adapter."""
+        return self.example.inputs if self._calling is None else arguments.call(self.example, self._calling)
 
     @property
     def can_rerun(self) -> bool:
@@ -81,11 +84,10 @@ class Counterexample(Displayed):
     def rerun(self, target: Any = None, example: Example | None = None, **keywords: Any) -> Report:
         """Checks one example as the original check did: on a repaired `target`, or an edited `example`."""
         target, keywords = self._recalled("rerun", target, keywords)
-        inputs = (
-            self
-            if example is None
-            else Counterexample(self.name, [Failure(example, "", "", "")], _outputs=self._outputs)
-        )
+        inputs = self
+        if example is not None:
+            steps = [Failure(example, "", "", "")]
+            inputs = Counterexample(self.name, steps, _outputs=self._outputs, _calling=self._calling)
         return check.call(target, inputs, **keywords)
 
     def debug(self, target: Any = None, **keywords: Any) -> Any:
@@ -125,7 +127,7 @@ class Report(Displayed):
     resolution: dict[str, float] = field(default_factory=dict)
     """By part: the relative error of the whole result that would have failed on ordinary inputs; inf for zeros."""
     tried: dict[str, str] = field(default_factory=dict)
-    """By topic: sizes, dtypes, layouts, values, memory guards, and how rounding was measured."""
+    """By topic: given arrays, sizes, dtypes, layouts, values, memory guards, and how rounding was measured."""
     skipped: list[str] = field(default_factory=list)
     """What was not tried or not judged."""
     notes: list[str] = field(default_factory=list)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import base64
 import inspect
+import itertools
 import keyword
 import linecache
 import math
@@ -21,14 +22,14 @@ from typing import Any
 import numpy as np
 
 from oplab.checker.backends.adapter import Adapter
-from oplab.checker.model.case import Case
+from oplab.checker.model.case import Calling, Case
 from oplab.checker.model.domain import ORDINARY
 from oplab.checker.model.example import Example
 from oplab.checker.model.layouts import layout_name
 from oplab.checker.model.report import Counterexample
 from oplab.graph import Graph
 from oplab.layout import Layout
-from oplab.nesting import leaves
+from oplab.nesting import Record, leaves
 from oplab.operators import Operator, registry
 from oplab.types import BFLOAT16, FLOAT8_DTYPES, TensorType, dtype_name, is_inexact
 
@@ -51,14 +52,17 @@ def caller_variables() -> dict[str, Any]:
 
 
 class CodeWriter:
-    def __init__(self, variables: Mapping[str, Any]) -> None:
-        self.variables = variables
+    def __init__(self, variables: Mapping[str, Any], calling: Calling | None = None) -> None:
+        """With `calling`, arrays are written as that framework's."""
+        self.variables, self.calling = variables, calling
         self.imports = ["import numpy as np", "import oplab"]
         self.lines: list[str] = []
-        self.taken = {"np", "oplab", "example", "base64", "zlib", "ml_dtypes"}
+        self.taken = {"np", "oplab", "example", "base64", "zlib", "ml_dtypes", "torch", "jax", "jnp", "cupy"}
 
     def code(self) -> str:
-        return "\n".join([*dict.fromkeys(self.imports), "", *self.lines])
+        uses_numpy = self.calling is None or any("np." in line for line in self.lines)
+        imports = [line for line in dict.fromkeys(self.imports) if uses_numpy or "numpy as np" not in line]
+        return "\n".join([*imports, "", *self.lines])
 
     def assign(self, name: str, expression: str) -> str:
         name = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_")
@@ -71,7 +75,12 @@ class CodeWriter:
 
     def value(self, value: Any) -> str:
         if isinstance(value, np.ndarray):
-            return self.array(value)
+            return self.tensor(value)
+        if type(value).__module__ == "torch" and type(value).__name__ in ("dtype", "device"):
+            self.imports.append("import torch")
+            return repr(value) if type(value).__name__ == "dtype" else f"torch.device({str(value)!r})"
+        if type(value) is dict:
+            return f"{{{', '.join(f'{self.value(key)}: {self.value(each)}' for key, each in value.items())}}}"
         if isinstance(value, np.generic):
             return f"{self.array(np.asarray(value))}[()]"
         if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
@@ -90,6 +99,40 @@ class CodeWriter:
             return repr(dtype_name(dtype))
         self.imports.insert(0, "import ml_dtypes")
         return f"ml_dtypes.{dtype}"
+
+    def tensor(self, array: np.ndarray, requires_grad: bool = False) -> str:
+        if self.calling is None:
+            return self.array(array)
+        framework, device = self.calling.framework, self.calling.device
+        self.imports.append({"jax": "import jax.numpy as jnp"}.get(framework, f"import {framework}"))
+        if framework == "jax" and array.dtype != np.float64:
+            return f"jnp.asarray({self.array(array)})"
+        if framework == "jax":
+            self.imports += ["import jax", "jax.config.update('jax_enable_x64', True)"]
+            return f"jnp.asarray({self.array(array)})"
+        layout, is_plain = Layout.of(array), layout_name(array) == "C"
+        if framework == "cupy" and is_plain:
+            return f"cupy.asarray({self.array(array)})"
+        # One of the framework's views, on the elements in the order of memory.
+        stored, first = array, 0
+        if not is_plain:
+            _, first, length = layout.extent(array.shape, array.itemsize)
+            view, stored = layout.allocate(array.shape, array.dtype)
+            stored[...], view[...] = np.zeros(length, array.dtype), array
+        if framework == "cupy":
+            flat = f"cupy.asarray({self.array(stored)})[{first}:]"
+            return f"cupy.lib.stride_tricks.as_strided({flat}, {array.shape}, {array.strides})"
+        options = f"dtype=torch.{array.dtype}" + f", device={device!r}" * (device != "cpu")
+        if not stored.size or (stored.size > 4 and stored.tobytes() == stored.flat[:1].tobytes() * stored.size):
+            filler = self._literal(np.asarray(stored.flat[0])) if stored.size else 0
+            text = f"torch.full({stored.shape}, {filler}, {options})"
+        elif stored.size <= LITERAL_ELEMENTS:
+            text = f"torch.tensor({self._literal(stored)}, {options})"
+        else:
+            is_narrow = stored.itemsize < 4 and is_inexact(stored.dtype)  # PyTorch does not take NumPy's bfloat16.
+            text = f"torch.tensor({self.array(stored.astype(np.float32) if is_narrow else stored)}, {options})"
+        text += "" if is_plain else f".as_strided({array.shape}, {layout.strides}, {first})"
+        return text + ".requires_grad_()" * requires_grad
 
     def array(self, array: np.ndarray) -> str:
         dtype = self.dtype(array.dtype)
@@ -165,22 +208,30 @@ class CodeWriter:
         return None
 
     def example(self, example: Example, prefix: str = "") -> str:
-        names = iter(example.names)
+        names, places = iter(example.names), itertools.count()
+        owed, keywords = (self.calling.owed, self.calling.keywords) if self.calling else ((), {})
 
         def argument(value: Any) -> str:
-            if isinstance(value, np.ndarray):
-                return self.assign(prefix + next(names), self.array(value))
+            if isinstance(value, Record):
+                if value.kind is dict:
+                    return f"{{{', '.join(f'{self.value(key)}: {argument(each)}' for key, each in value.items())}}}"
+                fields = [(key, argument(each)) for key, each in value.items()]
+                return f"{self.name_of(value.kind)}({', '.join(f'{key}={each}' for key, each in fields)})"
             if isinstance(value, list):
                 return f"[{', '.join(map(argument, value))}]"
             if isinstance(value, tuple):
                 return f"({''.join(argument(each) + ', ' for each in value)})"
+            requires_grad = value is not None and next(places) in owed
+            if isinstance(value, np.ndarray):
+                return self.assign(prefix + next(names), self.tensor(value, requires_grad))
             return self.value(value)
 
         words = [argument(value) for value in example.inputs]
-        if example.attrs:
-            words.append(
-                f"attrs={{{', '.join(f'{name!r}: {self.value(each)}' for name, each in example.attrs.items())}}}"
-            )
+        attrs = {name: words[at] for name, at in keywords.items()}
+        attrs |= {name: self.value(each) for name, each in example.attrs.items()}
+        words = [word for at, word in enumerate(words) if at not in keywords.values()]
+        if attrs:
+            words.append(f"attrs={{{', '.join(f'{name!r}: {each}' for name, each in attrs.items())}}}")
         if example.upstream is not None:
             upstream = example.upstream[0] if len(example.upstream) == 1 else example.upstream
             words.append(f"upstream={self.assign('upstream', self.value(upstream))}")
@@ -227,24 +278,23 @@ def attach(
     if types is not None and not is_declared:
         keywords = keywords | {"out": types}  # an example has no named sizes for dims to refer to
     try:
-        found.replay = _replay_code(example, target, keywords, variables, can_pass)
+        found.replay = _replay_code(CodeWriter(variables, case.calling), example, target, keywords, can_pass)
     except TooLarge:
         descriptor, path = tempfile.mkstemp(".oplab", "counterexample-")
         os.close(descriptor)
         replace(found, steps=found.steps[-1:], trigger=[]).save(path)
-        found.replay = _replay_code(example, target, keywords, variables, can_pass, path)
+        found.replay = _replay_code(CodeWriter(variables), example, target, keywords, can_pass, path)
 
 
 def _replay_code(
+    writer: CodeWriter,
     example: Example,
     target: Any,
     keywords: Mapping[str, Any],
-    variables: Mapping[str, Any],
     can_pass: bool,
     file: str | None = None,
 ) -> str:
     """`can_pass` is false with nothing to compare with: then a repaired kernel is `inconclusive` at best."""
-    writer = CodeWriter(variables)
     called = writer.value(target)
     options: Sequence[str] = [f"{name}={writer.value(value)}" for name, value in keywords.items()]
     writer.lines.append(f"example = {writer.example(example) if file is None else f'oplab.load({file!r})'}")

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from oplab.checker.backends.lookup import FRAMEWORKS
+from oplab.checker.model.case import Calling
 from oplab.checker.model.domain import Domain, Role
 from oplab.checker.model.example import Example, arrays_in
 from oplab.checker.model.failure import Failure
@@ -25,7 +27,7 @@ from oplab.formats.tensors import (
 from oplab.inputs.arrays import LAYOUTS
 from oplab.types import TensorType
 
-KIND, VERSION = "counterexample", 1
+KIND, VERSION = "counterexample", 2
 _TEXTS = ("part", "kind", "message", "label", "change", "traceback")
 _TENSORS = ("got", "expected", "wrong")
 
@@ -57,6 +59,7 @@ def _encode(found: Counterexample) -> schema.Counterexample:
         node=found.node,
         graph=None if found.graph is None else graph_to_text(found.graph),
         cause=_encode(found.cause) if found.cause else None,
+        calling={**vars(calling), "keywords": _named(calling.keywords)} if (calling := found._calling) else None,
     )
 
 
@@ -74,7 +77,17 @@ def _decode(message: schema.Counterexample) -> Counterexample:
         graph_from_text(message.graph) if message.graph else None,
         _decode(message.cause) if message.HasField("cause") else None,
         tuple(TensorType(decode_dtype(output.dtype), tuple(output.shape)) for output in message.outputs),
+        _decode_calling(message) if message.HasField("calling") else None,
     )
+
+
+def _decode_calling(message: schema.Counterexample) -> Calling:
+    calling, count = message.calling, len(message.steps[-1].example.inputs)
+    keywords = {each.name: decode_attribute(each.value) for each in calling.keywords}
+    _require(calling.framework in FRAMEWORKS, f"its arrays are those of {calling.framework!r}, which is not known")
+    is_valid = all(name.isidentifier() and type(at) is int and at in range(count) for name, at in keywords.items())
+    _require(is_valid, "a keyword belongs to no input")
+    return Calling(calling.framework, calling.device, keywords, tuple(calling.owed))
 
 
 def _require(condition: bool, problem: str) -> None:

@@ -11,20 +11,25 @@ import numpy as np
 from oplab.checker.engine.backward import NO_GRADIENT
 from oplab.checker.engine.coverage import Coverage
 from oplab.checker.engine.reduction import Findings
+from oplab.checker.execute.runner import INTERPRETED
 from oplab.checker.generate.directed import LARGEST_REQUESTED
 from oplab.checker.judge.comparison import widened
 from oplab.checker.judge.evidence import Evidence
-from oplab.checker.model.case import Case, Described
+from oplab.checker.model.case import Case, Described, Varied
 from oplab.checker.model.constants import LEAST_EXAMPLES
 from oplab.checker.model.domain import Role
 from oplab.checker.model.failure import Failure
 from oplab.checker.model.report import Counterexample, Report
+from oplab.checker.report import given
 from oplab.inputs.arrays import DEFAULT_BOUND, LAYOUTS
 
 _IF_ON_PURPOSE = {
-    "backward": "; if it has none on purpose, leave out backward=, or name every input in the adapter's no_grad=",
+    "backward": "; if it has none on purpose, say order=0, or leave out backward=",
     "second derivative": "; if it has none on purpose, leave out order=2",
 }
+_NOT_INTERPRETED = (
+    "a GPU: Triton's interpreter shows no race between programs, TF32 product, compiler error or lack of shared memory"
+)
 _MODELS = {
     "steps": "noise after each step of the reference",
     "opaque": "moves of the inputs, as a part of the reference cannot be followed",
@@ -36,13 +41,19 @@ def report_on(case: Case, findings: Findings, seed: int) -> Report:
     coverage = findings.coverage
     notes = [*case.notes, *findings.notes, *_reference_notes(coverage)]
     if findings.steps:
+        notes = [*given.origin(case, findings), *notes, *_advice(findings)]
         found = Counterexample(
-            case.name, findings.steps, findings.triggers, findings.pattern, notes + _advice(findings), seed=seed
+            case.name, findings.steps, findings.triggers, findings.pattern, notes, seed=seed, _calling=case.calling
         )
         return replace(failing_report(found, seed, coverage.examples), interrupted=findings.interrupted)
     judged = [part for part, evidence in coverage.evidence.items() if evidence.judged]
     shortfall = _why_inconclusive(case, findings)
     count = f"{coverage.examples} example{'s' * (coverage.examples != 1)}"
+    tried = coverage.tried() | _models(coverage)
+    if isinstance(case.inputs, Varied) and findings.given and findings.given.examples:
+        count, tried = given.counted(case, coverage), given.rows(case, findings.given, coverage) | tried
+    if coverage.were_cut:
+        notes.append("the kernel is slow, so the larger examples were cut down")
     return Report(
         case.name,
         "inconclusive" if shortfall else "pass",
@@ -50,7 +61,7 @@ def report_on(case: Case, findings: Findings, seed: int) -> Report:
         seed,
         coverage.examples,
         resolution={} if shortfall else {part: coverage.evidence[part].measured.resolution for part in judged},
-        tried=coverage.tried() | _models(coverage),
+        tried=tried,
         skipped=_skipped(case, coverage),
         notes=notes,
         interrupted=findings.interrupted,
@@ -105,8 +116,10 @@ def _advice(findings: Findings) -> list[str]:
     ):
         return ["if values so far from 1 are not valid inputs, give both low= and high="]
     empty = [name for name, size in failure.example.domain.sizes.items() if not size and name.isidentifier()]
-    if empty and failure.kind in ("raised", "bounds"):
-        return [f"if an empty axis is not a valid input, say so with sizes={{{empty[0]!r}: range(1, 5000)}}"]
+    if empty and failure.kind in ("raised", "bounds", "crash"):
+        return ["if an empty array is not a valid input, say so with empty=False"]
+    if failure.part == "backward" and failure.got is not None and failure.kind == "value" and not failure.got.any():
+        return ["if the kernel is for inference only, say so with order=0"]
     return []
 
 
@@ -135,7 +148,11 @@ def _why_inconclusive(case: Case, findings: Findings) -> str:
         refusal = next(iter(coverage.refusals))
         names = ", ".join(sorted(never_ran))
         return f"{names} never ran; fix the kernel, or leave that out with dtype=. It was refused with:\n{refusal}"
-    if coverage.examples < min(max(wanted // 10, 1), LEAST_EXAMPLES):
+    is_given = isinstance(case.inputs, Varied)
+    if is_given and not (findings.given and findings.given.examples):
+        reason = next(iter(findings.given.outside if findings.given else ()), "the time ran out")
+        return f"{given.yours(case)} could not be judged: {reason}"
+    if not is_given and coverage.examples < min(max(wanted // 10, 1), LEAST_EXAMPLES):
         cause = f"; for most, {coverage.outside.most_common(1)[0][0]}" if coverage.outside else ""
         return f"only {coverage.examples} of {wanted} examples could be run{cause}"
     if not case.reference and not case.backward:
@@ -196,11 +213,16 @@ def _skipped(case: Case, coverage: Coverage) -> list[str]:
         ]
     if coverage.without_gradient:
         lines.append(f"backward: no gradient was given for {', '.join(sorted(coverage.without_gradient))}")
+    if coverage.detached:
+        lines.append(f"backward: no gradient passes through {', '.join(sorted(coverage.detached))}")
+    if INTERPRETED in coverage.guards:
+        lines.append(_NOT_INTERPRETED)
     layouts = [f"layout {each}" for each in LAYOUTS if each in coverage.refused_layouts - coverage.layouts]
     if refused := layouts + sorted(coverage.refused):
         lines.append(f"not tried, as the kernel cannot take them: {'; '.join(refused)}")
     if coverage.outside:
+        drawn = "variations" if isinstance(case.inputs, Varied) else "drawn examples"
         lines.append(
-            f"{coverage.outside.total()} drawn examples were left out, as when {coverage.outside.most_common(1)[0][0]}"
+            f"{coverage.outside.total()} {drawn} were left out, as when {coverage.outside.most_common(1)[0][0]}"
         )
     return [*lines, *case.skipped]

@@ -11,6 +11,7 @@ from oplab.checker.model.parameters import name_of
 from oplab.checker.model.report import Counterexample
 from oplab.checker.resolve import graphs
 from oplab.checker.resolve.devices import on_devices
+from oplab.checker.resolve.frameworks import with_adapters, with_tied_modules
 from oplab.checker.resolve.functions import function_case, with_claims
 from oplab.checker.resolve.inputs import (
     attribute_names,
@@ -27,9 +28,11 @@ from oplab.operators import Operator
 
 def cases_for(request: Request) -> list[Case]:
     """One for each kernel."""
+    request, calling = with_adapters(request)
+    request = with_tied_modules(request)
     target, given = request.target, given_inputs(request)
     if isinstance(target, Adapter) and target.extra_inputs:
-        given = with_extra_inputs(given, target.extra_inputs, isinstance(request.inputs, Example | Counterexample))
+        given = with_extra_inputs(given, target, isinstance(request.inputs, Example | Counterexample))
     if isinstance(target, Operator):
         cases, given = operator_cases(target, request, given)
     elif isinstance(target, Graph):
@@ -45,4 +48,4 @@ def cases_for(request: Request) -> list[Case]:
     else:
         cases = [function_case(request, given)]
     cases = on_devices([with_claims(case, request, attribute_names(given, request)) for case in cases], request)
-    return [replace(case, inputs=final_inputs(given, case, request)) for case in cases]
+    return [replace(case, calling=calling, inputs=final_inputs(given, case, request)) for case in cases]

@@ -7,6 +7,8 @@ from typing import Any
 
 from oplab_kernels import cuda
 
+from oplab.checker.backends.adapter import Adapter
+from oplab.checker.backends.lookup import launches_triton
 from oplab.checker.backends.numba_cuda import DeviceCall, NumbaCuda, reaches_cuda
 from oplab.checker.model.case import Case
 from oplab.checker.resolve.request import Request
@@ -34,7 +36,7 @@ def on_devices(cases: list[Case], request: Request) -> list[Case]:
     if request.device:
         require(request.device)
     if request.launch is not None and not is_cuda_kernel(target):
-        raise DefinitionError("check: launch= is for a bare @cuda.jit kernel; leave it out")
+        raise DefinitionError("check: launch= is for a bare @cuda.jit or Triton kernel, or a C function; leave it out")
     if isinstance(target, Operator):
         skipped = () if len(cases) > 1 or request.device else (_why_one_device(target, cases[0]),)
         return [_operator(replace(each, skipped=(*each.skipped, *skipped)), target) for each in cases]
@@ -71,6 +73,8 @@ def _graph(case: Case, graph: Graph, request: Request) -> Case:
 
 def _function(case: Case, request: Request) -> Case:
     hook, backward = case.kernel.hook, case.backward
+    if isinstance(adapter := hook.function, Adapter) and str(adapter.backend.device) == "cpu" and not request.device:
+        return replace(case, device="interpreter") if launches_triton(adapter.function) else case
     forward_is_cuda, backward_is_cuda = reaches_cuda(hook.function), backward and reaches_cuda(backward.function)
     if request.device == "cpu" and is_cuda_kernel(hook.function):
         raise DeviceError(f"{case.name} is a CUDA kernel; check it with device='cuda' or 'cuda-sim', or with neither")

@@ -8,6 +8,7 @@ from typing import Any
 
 from oplab.checker.backends.adapter import Adapter
 from oplab.checker.backends.operators import Operators
+from oplab.checker.backends.results import Mutated
 from oplab.checker.model.case import Case
 from oplab.checker.model.parameters import Parameters, hook, name_of
 from oplab.checker.model.precision import DECLARED, Tolerance
@@ -54,7 +55,7 @@ def function_case(request: Request, given: Given) -> Case:
         raise DefinitionError(f"{name_of(target)} has no parameter {unknown[0]!r}; take it out of attrs=")
     types = None
     if out is not None:
-        signature = narrowed(given[0], request) if isinstance(given, list) else None
+        signature = narrowed(given[0], request, names=names) if isinstance(given, list) else None
         types = declared_types(out, signature, names, request.reference and hook(request.reference, attributes))
     return Case(name_of(target), names, Kernel(Hook(target, tuple(attributes)), writes), types)
 
@@ -63,9 +64,15 @@ def with_claims(case: Case, request: Request, attributes: Sequence[str]) -> Case
     """Adds what the keywords say, over what an operator or a graph brought."""
     reference, backward = request.reference, request.backward
     claims: dict[str, Any] = {}
+    mutates = _mutated_positions(request.mutates, case.argument_names)
     if isinstance(request.target, Adapter):
-        claims["arithmetic"] = request.target.backend.arithmetic()
-        claims["backward"] = Hook(request.target.backward, case.kernel.hook.attributes)
+        mutated = Mutated({at: case.argument_names[at] for at in mutates}) if mutates else None
+        request = replace(request, target=(target := request.target.changed(mutated=mutated)))
+        claims["kernel"] = replace(case.kernel, hook=replace(case.kernel.hook, function=target))
+        claims["arithmetic"] = target.backend.arithmetic()
+        claims["backward"] = Hook(target.backward, case.kernel.hook.attributes)
+    if request.order == 0:
+        claims["backward"] = None
     if request.precision:
         claims["arithmetic"] = claims.get("arithmetic", case.arithmetic).with_coarser(DECLARED[request.precision])
     if request.order == 2:
@@ -75,6 +82,7 @@ def with_claims(case: Case, request: Request, attributes: Sequence[str]) -> Case
     defined = (request.like or request.target) if reference is None else reference
     claims["is_fused"] = isinstance(defined, Operator | Graph)
     claims["is_built_in"] = isinstance(request.target, Operator) and request.target.built_in and backward is None
+    claims["free_ties"] = "none" if claims["is_built_in"] else "all" if request.like else "unstable"
     claims["is_chained"] = isinstance(request.target, Graph) and backward is None
     claims["is_saved"] = isinstance(request.inputs, Counterexample)
     if isinstance(reference, Graph):
@@ -101,7 +109,6 @@ def with_claims(case: Case, request: Request, attributes: Sequence[str]) -> Case
             claims[name] = hook(function, attributes)
     if request.reference_backward and not ("backward" in claims or case.backward):
         raise DefinitionError("check: reference_backward= has nothing to be compared with; pass backward= too")
-    mutates = _mutated_positions(request.mutates, case.argument_names)
     return replace(case, mutates=mutates, tolerance=Tolerance(request.rtol, request.atol), **claims)
 
 
@@ -110,7 +117,7 @@ def _differentiable(request: Request) -> Adapter:
     if request.backward is not None or not isinstance(target, Adapter | Operator | Graph):
         raise DefinitionError(
             f"check: order=2 differentiates the backward of {name_of(target)}, which takes an operator, a graph, "
-            "from_torch or from_jax, with its own backward; check a second derivative of yours as the backward= "
+            "or a PyTorch or JAX function, with its own backward; check a second derivative of yours as the backward= "
             "of the first"
         )
     if isinstance(target, Adapter):

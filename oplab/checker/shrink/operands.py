@@ -10,6 +10,7 @@ import numpy as np
 from oplab.checker.model.domain import Role
 from oplab.checker.model.example import Example
 from oplab.checker.model.layouts import arrange_like
+from oplab.checker.model.structure import AS_GIVEN, STRUCTURED, conformed
 from oplab.types import is_inexact
 
 
@@ -41,6 +42,9 @@ class Operand:
         new = arrange_like(np.broadcast_to(values, old.shape).astype(old.dtype), old)
         if np.array_equal(new, old, equal_nan=is_inexact(old.dtype)):
             return None
+        if role.order in STRUCTURED:
+            is_valid = role.order != AS_GIVEN and np.array_equal(conformed(new, role.order), new)
+            return self.replaced(example, new) if is_valid else None
         if old.dtype.kind not in "bS":
             changed = new[new != old].astype(np.complex128 if old.dtype.kind == "c" else np.float64).view(np.float64)
             if np.any((changed < role.low) | (changed > role.high)) and not role.nonfinite:

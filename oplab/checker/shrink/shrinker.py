@@ -8,13 +8,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from oplab.checker.generate.resizing import Selections, allowed_sizes, free_sizes, resized
 from oplab.checker.judge.claim import Focus
 from oplab.checker.model.constants import LARGE
 from oplab.checker.model.example import Example
 from oplab.checker.model.failure import Failure, format_index, format_number, unravel
 from oplab.checker.model.layouts import layout_name
+from oplab.checker.model.structure import MASKS, STRUCTURED, as_mask, conformed
 from oplab.checker.shrink.operands import Operand, operands_of
-from oplab.checker.shrink.resizing import Selections, allowed_sizes, free_sizes, resized
 from oplab.types import is_inexact
 
 Attempt = Callable[[Example, Focus | None], Failure | None]
@@ -188,7 +189,10 @@ class Shrinker:
         array, role = operand.array(self.example), operand.role(self.example)
         if not array.size or role.total or (role.guessed and not role.below and array.dtype.kind in "iu"):
             return
-        if role.order == "distinct":
+        if role.order in STRUCTURED:
+            plainest = as_mask(np.ones(array.shape, bool), array.dtype) if role.order in MASKS else np.ones_like(array)
+            self._set(operand, conformed(plainest, role.order), ": all alike")
+        elif role.order == "distinct":
             self._set(operand, np.arange(array.size).reshape(array.shape), ": counting up")
         elif array.dtype.kind == "c":
             self._simplify_complex(operand)

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from oplab.checker.generate.resizing import allowed_sizes, cycled, free_sizes, resized
 from oplab.checker.judge.comparison import magnitude
 from oplab.checker.model.constants import LARGE
 from oplab.checker.model.domain import ORDINARY
@@ -16,8 +17,9 @@ from oplab.checker.model.failure import Failure, format_index, format_number, un
 from oplab.checker.model.layouts import layout_name
 from oplab.checker.model.precision import Precision
 from oplab.checker.model.report import Trigger
+from oplab.checker.model.structure import CUMULATIVE, STRUCTURED, from_lengths, lengths_in
+from oplab.checker.shrink.integers import special_integers
 from oplab.checker.shrink.operands import Operand, operands_of
-from oplab.checker.shrink.resizing import allowed_sizes, cycled, free_sizes, resized
 from oplab.checker.shrink.shrinker import without_like_call
 from oplab.types import is_float, is_inexact
 
@@ -35,13 +37,16 @@ class Explainer:
             operand
             for operand in self.operands
             if not operand.is_upstream and is_float(operand.array(self.example).dtype)
+            if operand.role(self.example).order not in STRUCTURED
         ]
         self.nudge = max(2.0**-9, 4 * Precision.coarsest(self.example.arrays).epsilon)
 
     def triggers(self) -> list[Trigger]:
         sizes = list(self._sizes())  # first, as `passes` may run out of budget
         found = [*self._layouts(), *self._nonfinite(), *self._repeated_indices(), *self._empty_segments()]
-        if self.example.size < LARGE:
+        found += self._first_passing("value", special_integers(self.example))
+        is_special = found and found[-1].kind == "value"
+        if self.example.size < LARGE and not is_special:
             exact = list(self._exact_values())
             found += exact or self._ties()
             explained = exact or any(trigger.kind == "nonfinite" for trigger in found)
@@ -144,12 +149,13 @@ class Explainer:
     def _empty_segments(self) -> Iterator[Trigger]:
         for operand in self.operands:
             array, role = operand.array(self.example), operand.role(self.example)
-            if role.total and (empty := int(np.sum(array == 0))):
+            if role.total and (empty := int(np.sum((lengths := lengths_in(array, role.order)) == 0))):
                 size = self.example.domain.sizes[role.total]
+                holds = "repeats a value" if role.order == CUMULATIVE else "holds a 0"
                 if grown := resized(self.example, {role.total: cycled(size, size + empty)}):
-                    filled = operand.replaced(grown, role.plain(np.maximum(array, 1).astype(array.dtype)))
+                    filled = operand.replaced(grown, role.plain(from_lengths(np.maximum(lengths, 1), role.order)))
                     yield from self._first_passing(
-                        "value", [(filled, f"{role.name} holds a 0; with no empty segment it passes")]
+                        "value", [(filled, f"{role.name} {holds}; with no empty segment it passes")]
                     )
 
     def _exact_values(self) -> Iterator[Trigger]:

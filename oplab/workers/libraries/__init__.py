@@ -8,7 +8,7 @@ import sys
 
 from oplab.workers.libraries.protocol import Library
 
-_CLASSES = {"numpy": "NumPy", "numba": "Numba", "torch": "Torch", "jax": "Jax"}
+_CLASSES = {"numpy": "NumPy", "numba": "Numba", "torch": "Torch", "jax": "Jax", "triton": "Triton"}
 
 
 @functools.cache

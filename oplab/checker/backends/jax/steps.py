@@ -10,6 +10,7 @@ import numpy as np
 from jax.extend import core
 
 from oplab.checker.backends.noise import Kind, Noise
+from oplab.checker.backends.selections import Selection
 from oplab.nesting import leaves
 from oplab.types import is_inexact
 
@@ -71,9 +72,21 @@ def _walk(program: Any, arguments: Sequence[Any], noise: Noise) -> list[Any]:
             results = _walk(called, operands, noise)
         else:
             noise.is_complete &= not inner or equation.primitive.name in _KINDS
-            results = leaves(_step(equation, operands, noise))
+            results = _selected(equation, operands, leaves(_step(equation, operands, noise)), noise)
         values.update(zip(equation.outvars, results, strict=True))
     return list(map(read, jaxpr.outvars))
+
+
+def _selected(equation: Any, operands: list[Any], results: list[Any], noise: Noise) -> list[Any]:
+    """The results of a top-k or an argmax, with the indices that the noise chooses."""
+    name, parameters = equation.primitive.name, equation.params
+    if name not in ("top_k", "argmax", "argmin") or not results[-1].size:
+        return results
+    keys, axis = np.asarray(operands[0]), parameters.get("axis", -1) if name == "top_k" else parameters["axes"][0]
+    if (others := noise.select(lambda: Selection.of(keys, results[-1], axis))) is None:
+        return results
+    indices = others.reshape(results[-1].shape).astype(results[-1].dtype)
+    return [np.take_along_axis(keys, indices, axis), indices] if name == "top_k" else [indices]
 
 
 def _step(equation: Any, arguments: list[Any], noise: Noise) -> Any:

@@ -16,6 +16,7 @@ from oplab.checker.backends.numpy.composites import COMPOSITES
 from oplab.checker.backends.numpy.derivatives import Rule
 from oplab.checker.backends.numpy.tape import Pullback, Tape
 from oplab.checker.backends.numpy.traced import Traced, plain
+from oplab.checker.backends.selections import Selection
 from oplab.checker.model.constants import MOST_STEPS
 from oplab.checker.model.failure import NoDerivative
 from oplab.nesting import leaves, map_leaves, with_leaves
@@ -217,6 +218,8 @@ class Steps:
             return out
         if function in _MOVES or (function is np.pad and _pad_mode(*arguments, **options) in _COPYING_PADS):
             return self.move(function, *arguments, **options)
+        if function in (np.argmax, np.argmin, np.argsort) and self.noise and np.size(plain(arguments[0])) > 1:
+            return self._select(function, plain(arguments), options)
         if function in _CONSTANTS:
             return self.wrap(function(plain(arguments[0]), *arguments[1:], **options))
         if function is np.einsum and isinstance(arguments[0], str):
@@ -240,6 +243,17 @@ class Steps:
         rules = (None, lambda grad, y, places, *_: grad[places]) if function is np.bincount else ()
         result = self._compute(_FUNCTION_KINDS.get(function, Kind.OPAQUE), call, leaves(nested), rules)
         return type(exact)(*result) if hasattr(exact, "_fields") else result
+
+    def _select(self, function: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        assert self.noise
+        indices = function(*arguments, **options)
+        given = {"axis": -1 if function is np.argsort else None}
+        given |= dict(zip(("axis", "kind"), arguments[1:], strict=False)) | options
+        is_stable = bool(given.get("stable")) or given.get("kind") in ("stable", "mergesort")
+        if arguments[0].dtype.kind == "c":
+            return indices
+        others = self.noise.select(lambda: Selection.of(arguments[0], indices, given["axis"], is_stable=is_stable))
+        return indices if others is None else others.reshape(indices.shape)[()]
 
 
 def _rounds(value: Any) -> bool:

@@ -8,11 +8,16 @@ from functools import cache, partial
 from typing import Any
 
 import array_api_compat.torch as xp
+import numpy as np
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from oplab.checker.backends.noise import Kind, Noise
+from oplab.checker.backends.pytorch import draws
+from oplab.checker.backends.pytorch.tensors import to_array
+from oplab.checker.backends.selections import Selection
+from oplab.checker.model.constants import RESIDENT
 from oplab.nesting import leaves, with_leaves
 
 aten = torch.ops.aten
@@ -51,11 +56,14 @@ _KINDS = {
 }
 
 
+_SELECTIONS = (
+    *(aten.topk.default, aten.sort.default, aten.sort.stable),
+    *(aten.argmax.default, aten.argmin.default, aten.max.dim, aten.min.dim),
+)
+
+
 @contextlib.contextmanager
-def noisy(noise: Noise | None) -> Iterator[None]:
-    if noise is None:
-        yield
-        return
+def noisy(noise: Noise) -> Iterator[None]:
     with sdpa_kernel(SDPBackend.MATH), _Steps(noise):
         yield
 
@@ -69,8 +77,14 @@ class _Steps(TorchDispatchMode):
         kwargs, name = kwargs or {}, op.overloadpacket.__name__.removesuffix("_")
         if _leaves_pytorch(name, args):
             self.noise.is_complete = False
-        if op.is_view or torch.Tag.nondeterministic_seeded in op.tags or torch.Tag.inplace_view in op.tags:
+        if op.is_view or torch.Tag.inplace_view in op.tags:
             return op(*args, **kwargs)
+        if torch.Tag.nondeterministic_seeded in op.tags:
+            with self if name == "native_dropout" else contextlib.nullcontext():
+                made = draws.drawn(op, args, kwargs)
+            return op(*args, **kwargs) if made is NotImplemented else made
+        if op in _SELECTIONS and args[0].ndim and 0 < args[0].numel() <= RESIDENT:
+            return self._select(op, args, kwargs)
         if _is_composite(op):  # Autograd takes these apart, but a decomposition runs below it.
             with self:
                 return op._op_dk(_COMPOSITE, *args, **kwargs)
@@ -93,6 +107,22 @@ class _Steps(TorchDispatchMode):
             self.noise.is_complete &= kind is Kind.EXACT
             return op(*args, **kwargs)
         return args[0].copy_(self._compute(kind, lambda first, *rest: op(first.clone(), *rest, **kwargs), args))
+
+    def _select(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        given = {each.name: each.default_value for each in op._schema.arguments}
+        given |= dict(zip(given, args, strict=False)) | kwargs
+        keys, axis, result = args[0], given["dim"], op(*args, **kwargs)
+        indices = result if torch.is_tensor(result) else result[1]
+        kind = {"is_stable": bool(given.get("stable")), "is_ordered": given.get("sorted", True)}
+        others = indices.numel() and self.noise.select(
+            lambda: Selection.of(to_array(keys), to_array(indices), axis, **kind), op in (aten.max.dim, aten.min.dim)
+        )
+        if not isinstance(others, np.ndarray):
+            return result
+        chosen = torch.tensor(np.ascontiguousarray(others), dtype=torch.int64, device=keys.device)
+        if torch.is_tensor(result):
+            return chosen.reshape(indices.shape)
+        return keys.gather(axis, chosen).reshape(indices.shape), chosen.reshape(indices.shape)
 
     def _convolution_backward(self, grad: Any, x: Any, weight: Any, *geometry: Any) -> tuple[Any, ...]:
         """Each gradient is a sum of its own."""

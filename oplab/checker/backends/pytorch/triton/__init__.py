@@ -1,0 +1,1 @@
+"""Triton's kernels, which PyTorch functions launch. Importing any module here imports Triton."""
