@@ -27,12 +27,15 @@ class Record(dict[Any, Any]):
         return self.kind(self) if issubclass(self.kind, dict) else self.kind(**self)
 
 
-optree.register_pytree_node(
-    Record,
-    lambda record: (list(record.values()), (tuple(record), record.kind)),
-    lambda known, values: Record(zip(known[0], values, strict=True), known[1]),
-    namespace=__name__,
-)
+def _taken_apart(record: Any) -> Any:
+    return list(record.values()), (tuple(record), record.kind)
+
+
+def _put_together(known: Any, values: Iterable[Any]) -> Record:
+    return Record(zip(known[0], values, strict=True), known[1])
+
+
+optree.register_pytree_node(Record, _taken_apart, _put_together, namespace=__name__)
 _SEQUENCES = (list, tuple)
 _NODES = (*_SEQUENCES, Record)
 _WALKED = frozenset({*_NODES, NoneType})

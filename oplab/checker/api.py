@@ -116,12 +116,17 @@ def verify(target: Any, inputs: Any = None, **keywords: Any) -> Report:
     return report
 
 
-def run(request: Request, finds_node: bool = True) -> Report:
+def run(request: Request, finds_node: bool = True, has_replay: bool = True) -> Report:
     """Reports the first kernel that does not pass, or else all of them together."""
     seed, reports = request.chosen_seed(), []
     with quietly():
         for case in cases_for(request):
-            reports.append(_run_case(case, request, seed, finds_node))
+            findings = _search(case, request, seed)
+            reports.append(
+                report_on(case, request, findings, seed, finds_node)
+                if has_replay
+                else verdict.report_on(case, findings, seed)
+            )
             if not reports[-1].passed:
                 return reports[-1]
     if len(reports) == 1:
@@ -136,11 +141,10 @@ def run(request: Request, finds_node: bool = True) -> Report:
     )
 
 
-def _run_case(case: Case, request: Request, seed: int, finds_node: bool) -> Report:
+def _search(case: Case, request: Request, seed: int) -> Findings:
     effort, recall = request.effort(case, seed), settings.current().saved
     saved = [found.example for found in recall(case.name)] if recall and not case.is_replay else []
-    findings = on_a_host(case, effort, lambda host: Search(host, effort).run(saved))
-    return report_on(case, request, findings, seed, finds_node)
+    return on_a_host(case, effort, lambda host: Search(host, effort).run(saved))
 
 
 def report_on(case: Case, request: Request, findings: Findings, seed: int, finds_node: bool = True) -> Report:

@@ -10,13 +10,13 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-from oplab.cli import check, demo, lab, replay, show
+from oplab.cli import check, demo, grade, lab, replay, show
 from oplab.cli.output import Exit, complain
 from oplab.errors import OplabError
 
 __all__ = ["main"]
 
-_COMMANDS = {"lab": lab, "demo": demo, "check": check, "replay": replay, "show": show}
+_COMMANDS = {"lab": lab, "demo": demo, "check": check, "grade": grade, "replay": replay, "show": show}
 _EXIT_CODES = """\
 exit status:
   0  everything passed          3    nothing failed, but something was inconclusive
@@ -61,7 +61,7 @@ def _parser() -> argparse.ArgumentParser:
             name,
             help=module.HELP.partition("\n")[0],
             description=module.HELP,
-            epilog=_EXIT_CODES if module in (check, replay) else None,
+            epilog=_EXIT_CODES if module in (check, grade, replay) else None,
             formatter_class=as_written,
             allow_abbrev=False,
         )

@@ -10,7 +10,7 @@ import math
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -74,8 +74,16 @@ def user_output(options: argparse.Namespace) -> contextlib.AbstractContextManage
     return contextlib.redirect_stdout(sys.stderr if options.json else sys.stdout)
 
 
-def present(results: Iterable[Report | OplabError], options: argparse.Namespace) -> Exit:
-    """Prints each result as it comes. An error stands for something that could not be checked, and stops no other."""
+def present(
+    results: Iterable[Report | OplabError],
+    options: argparse.Namespace,
+    row: Callable[[Report], str] | None = None,
+    fields: Callable[[Report], dict[str, Any]] | None = None,
+) -> Exit:
+    """Prints each result as it comes. An error stands for something that could not be checked, and stops no other.
+
+    `row` gives one line in place of a report's text, and `fields` more for its JSON.
+    """
     reports: list[Report] = []
     errors: list[str] = []
     interrupted = False
@@ -88,7 +96,7 @@ def present(results: Iterable[Report | OplabError], options: argparse.Namespace)
                     continue
                 reports.append(result)
                 if not options.json:
-                    print(printable(result), end="\n\n", flush=True)
+                    print(printable(row(result) if row else f"{result}\n"), flush=True)
                 if result.interrupted:
                     raise KeyboardInterrupt
         except KeyboardInterrupt:
@@ -98,7 +106,8 @@ def present(results: Iterable[Report | OplabError], options: argparse.Namespace)
     verdicts = Counter(report.verdict for report in reports)
     status = _status(verdicts, errors, interrupted)
     if options.json:
-        print_json(status=status.name.lower(), reports=[report_data(report) for report in reports], errors=errors)
+        data = [report_data(report) | (fields(report) if fields else {}) for report in reports]
+        print_json(status=status.name.lower(), reports=data, errors=errors)
     else:
         others = {"inconclusive": verdicts["inconclusive"], "not checked": len(errors)}
         words = [f"{verdicts['pass']} passed", f"{verdicts['fail']} failed"]

@@ -139,7 +139,7 @@ def decode_attribute(message: Attribute, depth: int = 0) -> Any:
             fields = message.fields
             names, values = ([decode_attribute(x, depth + 1) for x in each] for each in (fields.names, fields.values))
             try:
-                kind = collections.namedtuple("Fields", names) if fields.has_attributes else dict  # type: ignore[misc]
+                kind = collections.namedtuple("Fields", names) if fields.has_attributes else dict
                 return Record(zip(names, values, strict=True), kind)
             except (TypeError, ValueError) as error:
                 raise FormatError(f"the fields {names} are not valid: {error}") from None

@@ -21,6 +21,7 @@ from oplab.ops.log_probabilities import *
 from oplab.ops.logic import *
 from oplab.ops.losses import *
 from oplab.ops.norms import *
+from oplab.ops.packed_attention import *
 from oplab.ops.padding import *
 from oplab.ops.pooling import *
 from oplab.ops.randomness import *
@@ -32,6 +33,7 @@ from oplab.ops.shapes import *
 from oplab.ops.slicing import *
 from oplab.ops.softmaxes import *
 from oplab.ops.stacking import *
+from oplab.ops.training import *
 from oplab.ops.transformer import *
 from oplab.ops.unit_vectors import *
 

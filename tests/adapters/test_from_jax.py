@@ -131,6 +131,7 @@ def test_the_callers_settings_hold_in_the_worker():
     assert check(marked, [np.float32([1])], reference=np.copy, isolate=True).passed
 
 
-def test_an_argument_that_jax_has_no_gradient_for_is_refused_with_the_remedy():
-    with pytest.raises(oplab.DefinitionError, match="no_grad="):
-        check(from_jax(jax.lax.betainc), [np.float32([0.5])] * 3)
+def test_an_argument_that_jax_has_no_gradient_for_is_left_out():
+    report = check(from_jax(jax.lax.betainc), oplab.Example(*[np.float32([0.5])] * 3))
+    assert list(report.resolution) == ["backward"]
+    assert "no gradient was given for a, b" in str(report)

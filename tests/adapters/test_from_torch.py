@@ -180,9 +180,12 @@ def test_no_grad_leaves_an_argument_out():
     assert "no gradient was given for scale" in str(report)
 
 
-def test_an_output_without_a_gradient_is_refused_with_the_remedy():
-    with pytest.raises(oplab.DefinitionError, match=r"output\[1\] .* leave it out"):
-        check(from_torch(lambda x: (x * 2, x.detach() * 3)), [floats("n")])
+@pytest.mark.parametrize(("factor", "verdict"), [(2, "pass"), (3, "fail")])
+def test_an_output_without_a_gradient_is_left_out_of_the_backward(factor, verdict):
+    first = doubling(lambda grad, x: factor * grad).apply
+    report = check(from_torch(lambda x: (first(x), x.detach() * 3)), [floats("n")], reference=lambda x: (2 * x, 3 * x))
+    assert report.verdict == verdict
+    assert ("no gradient passes through output[1]" in str(report)) == report.passed
 
 
 def test_the_backward_runs_wherever_it_is_called_from():
@@ -281,11 +284,10 @@ def test_misuse_names_the_fix(make, error, words):
         make()
 
 
-def test_an_argument_that_pytorch_has_no_gradient_for_is_refused_with_the_remedy():
-    inputs = [floats("n 3"), floats("3"), floats("3", low=1)]
-    with pytest.raises(oplab.DefinitionError, match=r"running_mean(?s:.*)no_grad="):
-        check(from_torch(F.batch_norm), inputs)
-    assert check(from_torch(F.batch_norm, no_grad=("running_mean", "running_var")), inputs, layouts="C").passed
+def test_an_argument_that_pytorch_has_no_gradient_for_is_left_out():
+    report = check(from_torch(F.batch_norm), [floats("n 3"), floats("3"), floats("3", low=1)], layouts="C")
+    assert list(report.resolution) == ["backward"]
+    assert "no gradient was given for running_mean, running_var" in str(report)
 
 
 def test_a_compiled_function_never_falls_back_on_the_plain_one(monkeypatch):

@@ -129,7 +129,7 @@ def test_operators_and_graphs_have_second_derivatives(is_graph):
     assert (report.verdict, list(report.resolution)) == ("pass", ["forward", "backward", "second derivative"])
 
 
-@pytest.mark.parametrize(("order", "words"), [(2, "from_torch"), (3, "must be 1, or 2")])
+@pytest.mark.parametrize(("order", "words"), [(2, "PyTorch or JAX"), (3, "must be 1, or 2")])
 def test_an_order_that_cannot_be_judged_is_refused(order, words):
     with pytest.raises(oplab.DefinitionError, match=words):
         oplab.check(np.sin, NARROW, backward=lambda g, y, i: (g * np.cos(i[0]),), order=order)

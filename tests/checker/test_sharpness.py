@@ -164,5 +164,5 @@ def test_a_close_pass_on_a_large_example_is_cheap():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert report.passed
-    assert len(calls) <= 3
-    assert peak <= 8 * x.nbytes
+    assert sum(calls) <= 2 * x.size
+    assert peak <= 6 * x.nbytes

@@ -180,7 +180,7 @@ CASES += [
     op.broken("ties-to-neither", 2, "ties", backward=lambda g, y, i: (g * (i[0] > i[1]), g * (i[0] < i[1]))),
 ]
 
-op = sound("argmin", [floats("n d")], lambda x: x.argmin(1))
+op = sound("argmin", [floats("n d", sizes={"d": range(1, 7000)})], lambda x: np.argsort(x, kind="stable")[:, 0])
 CASES += [
     op,
     op.broken("last-of-a-tie", 2, "ties", forward=lambda x: x.shape[1] - 1 - x[:, ::-1].argmin(1)),

@@ -35,6 +35,8 @@ class Adapter:
     owed: tuple[int, ...] = ()
     """The leaves of the inputs for which a gradient of `None` claims zeros."""
     mutated: Mutated | None = None
+    labels: Mapping[int, str] = MappingProxyType({})
+    """The results of the last call that have names of their own, by position."""
 
     def __init__(self, maker: str, backend: Backend, function: Any, no_grad: Selection = ()) -> None:
         """`maker` is the public function that makes it."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import array_api_compat
@@ -74,8 +74,7 @@ class Guarded:
         """With a `backend` it is that one's array, on its device."""
         margin, self._poison = margin_for(shape), bits_for(dtype, mark)
         self._bits_of = backend.bits if backend else bits_of
-        allocate = partial(backend.allocate, layout) if backend else layout.allocate
-        self.array, self.buffer = allocate(shape, dtype, margin)
+        self.array, self.buffer = (backend or Memory()).allocate(layout, shape, dtype, margin)
         self._bits_of(self.buffer)[...] = self._poison
         start, span = layout.extent(shape, dtype.itemsize, margin)[0], layout.span(shape)
         self._margins = (slice(start), slice(start + span, None)) if span == math.prod(shape) else ()

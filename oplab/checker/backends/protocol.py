@@ -104,7 +104,7 @@ class Backend(Memory):
         """Equal for arrays with the same bits."""
         parts = (array[index] for index in pieces(tuple(array.shape), self.chunk))
         if str(self.device) == "cpu":
-            return tuple(zlib.crc32(np.ascontiguousarray(self.fetch(part)).view(np.uint8)) for part in parts)
+            return tuple(zlib.crc32(np.ascontiguousarray(self.fetch(part)).view(np.uint8).data) for part in parts)
         return tuple(int(self.xp.sum(self.bits(part))) for part in parts)
 
     @contextlib.contextmanager

@@ -153,9 +153,10 @@ class Evaluator:
         return trial.example
 
     def _with_argument_names(self, failure: Failure) -> Failure:
-        """A result that is an overwritten argument goes by that one's name."""
-        mutated = self.code.runner.mutated
-        for at, name in mutated.labels.items() if mutated and failure.part == "forward" else ():
+        """A result that is an overwritten argument or buffer goes by that one's name."""
+        runner = self.code.runner
+        names = {at: name for each in (runner.adapter, runner.mutated) if each for at, name in each.labels.items()}
+        for at, name in names.items() if failure.part == "forward" else ():
             label = f"output[{at}]" if failure.label != "output" else "output"
             if failure.label == label or (not failure.label and failure.message.startswith(label)):
                 return replace(failure, label=name, message=failure.message.replace(label, name))

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from itertools import repeat
 from typing import Any
 
 import numpy as np
 
+from oplab.checker.backends.numpy.backend import NUMPY
 from oplab.checker.backends.poison import same_bits
 from oplab.checker.engine.reference import Reference
 from oplab.checker.engine.scope import WHOLE, Scope
@@ -129,7 +130,7 @@ class Trial:
     def judge_forward(self, evidence: Evidence, thorough: bool, variant_first: bool) -> None:
         """Calls the kernel on other values of the same shapes, then on the example twice, to show stale state."""
         has_variant = thorough and variant_first
-        variant_result = self._call_variant() if has_variant else None
+        variants = _digests(leaves(self._call_variant())) if has_variant else []
         if (earlier := self.example.earlier) and (before := self._call_before(earlier, Stage.FORWARD)) is not None:
             self._first_dtypes(earlier, [np.asarray(each) for each in leaves(before)])
         outputs = self.call_forward()
@@ -139,9 +140,8 @@ class Trial:
             self.repeat(lambda: self._call(self.example, first=False))
             again = self._typed(self._call(self.example, first=False))
         self.require_no_tampering()
-        stale = [np.asarray(each) for each in leaves(variant_result)]
-        del variant_result
-        stale = next((each for each in (outputs, again) if identical(each, stale)), [])
+        if self.example.size >= LARGE:
+            self.runner.returned.release()
         if repeats := identical(outputs, again):
             again = outputs
         if self.oracle is None:
@@ -154,6 +154,7 @@ class Trial:
                 self.judge_outputs(own, attempt, evidence)
             except Fault as fault:
                 self._require_same_draws()
+                stale = next((each for each in (outputs, again) if _digests(each) == variants), [])
                 raise self._with_history(fault, outputs, again, has_variant, stale) from None
 
     def _require_same_draws(self) -> None:
@@ -268,6 +269,11 @@ class Trial:
             return False
         # Whole numbers agree by chance.
         return any(is_inexact(output.dtype) and np.any(widened(output).real % 1 != 0) for output in outputs)
+
+
+def _digests(results: Sequence[Any]) -> list[Hashable]:
+    arrays = map(np.asarray, results)
+    return [(each.shape, each.dtype.hasobject or NUMPY.digest(each)) for each in arrays]
 
 
 def identical(first: Sequence[np.ndarray | None], second: Sequence[np.ndarray | None]) -> bool:

@@ -369,7 +369,7 @@ def filled(
     if dtype.kind in "iu" and pattern == "round numbers" and (units := [size for size in sizes.values() if size > 1]):
         # A length that just fills its last page.
         unit = int(rng.choice(units))
-        multiples = rng.integers(0, max(min(role.high, np.iinfo(dtype).max, 2**62), 0) // unit + 1, shape) * unit
+        multiples = rng.integers(0, int(max(min(role.high, np.iinfo(dtype).max, 2**62), 0)) // unit + 1, shape) * unit
         values = np.where((multiples >= role.low) & (multiples <= role.high), multiples.astype(dtype), values)
     return conformed(values, role.order)
 

@@ -4,7 +4,7 @@ reference is made to give them too, and all that follows from them is judged as 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -16,62 +16,71 @@ from oplab.checker.judge.oracle import Arrays, Oracle, Widening
 from oplab.checker.model.constants import WEIGHING_RUNS
 from oplab.checker.model.precision import Arithmetic
 
+_WAYS = (False, False), (True, False), (True, True)
+"""An answer may be the start of a selection's indices; their end, backwards; or that, of keys that were flipped."""
+
 
 def with_kernels_choices(oracle: Oracle, outputs: Arrays, arithmetic: Arithmetic) -> Oracle:
     answers = [each for each in outputs if each.dtype.kind in "iu" and each.size]
     if not answers or not (selections := selections_of(oracle)):
         return oracle
     spreads, rng = [np.zeros(each.keys.shape) for each in selections], oracle.example.rng(2)
-    differs = any(
-        got.dtype.kind in "iu" and np.any(got != want) for got, want in zip(outputs, oracle.value, strict=True)
-    )
-    for _ in range(WEIGHING_RUNS if differs else 0):
+    for _ in range(WEIGHING_RUNS if _disagreements(outputs, oracle) else 0):
         noisy = selections_of(oracle, Noise(arithmetic, rng))
         for spread, exact, moved in zip(spreads, selections, noisy, strict=False):
             if moved.keys.shape == exact.keys.shape:
                 np.maximum(spread, distance(moved.keys, exact.keys), out=spread)
-    chosen = {
-        number: (indices, selection.axis)
-        for number, (selection, spread) in enumerate(zip(selections, spreads, strict=True))
-        if (indices := _followed(selection, spread, answers)) is not None
-    }
+    best = oracle
+    for way in _WAYS:
+        found = zip(
+            selections, (_followed(*each, answers, way) for each in zip(selections, spreads, strict=True)), strict=True
+        )
+        chosen = {number: (indices, each.axis) for number, (each, indices) in enumerate(found) if indices is not None}
+        steered = _steered(oracle, chosen) if chosen else None
+        if steered and _disagreements(outputs, steered) < _disagreements(outputs, best) + (best is oracle):
+            best = steered
+        if best is not oracle and not _disagreements(outputs, best):
+            break
+    return best
 
+
+def _disagreements(outputs: Arrays, oracle: Oracle) -> int:
+    pairs = zip(outputs, oracle.value, strict=True)
+    return sum(int(np.sum(got != want)) for got, want in pairs if got.dtype.kind in "iu")
+
+
+def _steered(oracle: Oracle, chosen: Mapping[int, tuple[np.ndarray, int]]) -> Oracle | None:
     def function(arrays: Arrays, noise: Noise | None = None, widening: Widening | None = None) -> list[np.ndarray]:
         noise = noise or Noise.none()
         noise.selections.chosen = chosen
         return oracle.function(arrays, noise, widening)
 
     steered = replace(oracle, function=function, chosen=chosen)
-    return replace(steered, value=value) if chosen and (value := steered(oracle.example.arrays)) else oracle
+    return replace(steered, value=value) if (value := steered(oracle.example.arrays)) else None
 
 
 def selections_of(oracle: Oracle, noise: Noise | None = None) -> list[Selection]:
     noise = noise or Noise.none()
-    noise.selections.recorded = recorded = []
-    return recorded if oracle(oracle.example.arrays, noise) else []
+    noise.selections.recorded = []
+    return noise.selections.recorded if oracle(oracle.example.arrays, noise) else []
 
 
-def _followed(selection: Selection, spread: np.ndarray, answers: Arrays) -> np.ndarray | None:
+def _followed(selection: Selection, spread: np.ndarray, answers: Arrays, way: tuple[bool, bool]) -> np.ndarray | None:
     """The selection's indices, with the kernel's in each row where those are right. `None` if no answer is its."""
-    best, most = None, 0
-    for candidate, is_reversed in _candidates(selection, answers):
-        own = np.flip(selection.indices, -1) if is_reversed else selection.indices
-        is_right = _is_right(selection, spread, own[..., : candidate.shape[-1]], candidate)
-        if (count := np.count_nonzero(is_right)) > most:
-            merged = np.where(is_right[..., None], _with_first(candidate, own, selection.keys.shape), own)
-            best, most = np.flip(merged, -1) if is_reversed else merged, count
-    return best
-
-
-def _candidates(selection: Selection, answers: Arrays) -> Iterator[tuple[np.ndarray, bool]]:
-    """An answer may be the start of the indices, or their end backwards, also of keys that were flipped for that."""
-    *rows, length = selection.keys.shape
+    (is_reversed, is_mirrored), (*rows, length) = way, selection.keys.shape
+    own, best, most = np.flip(selection.indices, -1) if is_reversed else selection.indices, None, 0
     for answer in answers:
         count, rest = divmod(answer.size, math.prod(rows))
-        if not rest and count <= selection.indices.shape[-1]:
-            shape = (*rows[: selection.axis], count, *rows[selection.axis :])
-            candidate = np.moveaxis(answer.reshape(shape), selection.axis, -1).astype(np.int64)
-            yield from ((candidate, False), (candidate, True), (length - 1 - candidate, True))
+        if rest or count > own.shape[-1]:
+            continue
+        shape = (*rows[: selection.axis], count, *rows[selection.axis :])
+        candidate = np.moveaxis(answer.reshape(shape), selection.axis, -1).astype(np.int64)
+        candidate = length - 1 - candidate if is_mirrored else candidate
+        is_right = _is_right(selection, spread, own[..., :count], candidate)
+        if is_right.sum() > most:
+            merged = np.where(is_right[..., None], _with_first(candidate, own, selection.keys.shape), own)
+            best, most = np.flip(merged, -1) if is_reversed else merged, int(is_right.sum())
+    return best
 
 
 def _is_right(selection: Selection, spread: np.ndarray, own: np.ndarray, candidate: np.ndarray) -> np.ndarray:

@@ -56,7 +56,9 @@ class Failure:
 
     def is_like(self, earlier: Failure) -> bool:
         """Whether this shows the same fault as `earlier`. A wrong value may turn out NaN, which is plainer."""
-        same_kind = self.kind == earlier.kind or (earlier.kind, self.kind) == ("value", "nonfinite")
+        same_kind = self.kind == earlier.kind
+        if (earlier.kind, self.kind) == ("value", "nonfinite"):  # though not the reference's
+            same_kind = self.expected is None or self.index is None or bool(np.isfinite(self.expected[self.index]))
         return self.part == earlier.part and same_kind and self.error_type == earlier.error_type
 
     def __repr__(self) -> str:

@@ -63,7 +63,7 @@ class Resident:
         weakref.finalize(self, _remove, path, os.getpid())
         with open(descriptor, "wb") as file:
             for index in pieces(self.shape, self.backend.chunk):
-                file.write(np.ascontiguousarray(self.backend.fetch(self.values[index])).view(np.uint8))
+                file.write(np.ascontiguousarray(self.backend.fetch(self.values[index])).view(np.uint8).data)
         return path
 
 

@@ -23,7 +23,7 @@ def conformed(values: np.ndarray, order: str) -> np.ndarray:
         weights[~weights.any(-1)] = 1
         return np.asarray(weights / weights.sum(-1, keepdims=True), values.dtype)
     if order == CAUSAL:
-        return as_mask(np.broadcast_to(np.tri(*values.shape[-2:], dtype=bool), values.shape), values.dtype)
+        return as_mask(np.broadcast_to(np.tri(*values.shape[-2:], dtype=np.bool_), values.shape), values.dtype)
     if order == PADDING:
         return as_mask(np.arange(values.shape[-1]) < np.maximum(mask_lengths(values), 1)[..., None], values.dtype)
     return values

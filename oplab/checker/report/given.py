@@ -33,15 +33,14 @@ def rows(case: Case, given: Coverage, coverage: Coverage) -> dict[str, str]:
     if parts and (resolution := max(each.measured.resolution for each in parts)) > 0:
         if not case.tolerance.is_given:
             reached = math.ceil(100 * max(each.reached for each in parts)) / 100
-            words.append(f"within {reached:g} of the error that rounding explains")
+            words.append(f"within {reached:g} of the error that rounding explains" if reached else "no error")
         words.append(f"an error of {100 * resolution:.2g}% would have failed" if resolution < 1 else "zeros would pass")
     elif not parts:
         words.append("the result is all zeros" if case.reference else "not compared")
     found = {yours(case): "; ".join(filter(None, words))}
     if vary:
-        found["also tried"] = (
-            f"other {', '.join(vary)}; to narrow: vary=(), or {', '.join(_FINER[each] for each in vary)}"
-        )
+        found["also tried"] = f"{coverage.examples - 1} variations of {', '.join(vary)}, as below"
+        found["to narrow them"] = f"vary={vary[:-1]!r}, or {', '.join(_FINER[each] for each in vary)}"
     return found
 
 

@@ -27,7 +27,7 @@ from oplab.checker.backends.pytorch.tensors import (
     span_of,
     to_array,
 )
-from oplab.checker.model.constants import RESIDENT
+from oplab.checker.model.constants import LARGE, RESIDENT
 from oplab.checker.model.example import arrays_in
 from oplab.checker.model.failure import Detached, Fault, NoDerivative, NoPartialDerivative, NotTried
 from oplab.checker.model.precision import DECLARED, FLOAT64, TF32, Arithmetic
@@ -84,7 +84,8 @@ class Torch(Backend):
     def _calling(self, arguments: Any, noise: Noise | None) -> Iterator[None]:
         with draws.seeded(self.device), _never_uncompiled(), _current(self.device), self.scope:
             if noise is not None:
-                yield
+                with _one_thread_if_small(arguments):
+                    yield
                 return
             before, self._call = draws.state_of(self.device), Call(self.device, arguments)
             with _triton_launches(self.launches, self._call):
@@ -288,6 +289,20 @@ def _usable(device: Any) -> torch.device:
         reason = str(error).partition("\n")[0]
         raise DeviceError(f"PyTorch cannot compute on {device!r} ({reason}); use device='cpu'") from error
     return probe.device
+
+
+@contextlib.contextmanager
+def _one_thread_if_small(arguments: Any) -> Iterator[None]:
+    """Noise is thousands of small operations, between which threads would spin: six times slower, on busy cores."""
+    count = torch.get_num_threads()
+    if count == 1 or sum(each.numel() for each in leaves(arguments) if torch.is_tensor(each)) >= LARGE:
+        yield
+        return
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(count)
 
 
 def _current(device: torch.device) -> contextlib.AbstractContextManager[Any]:

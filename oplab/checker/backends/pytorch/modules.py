@@ -66,6 +66,7 @@ class TorchModule(TorchFunction):
         # Until the backward has run: a checkpoint calls the module again in it.
         self.backend.scope.enter_context(_replaced(self.function, {at: state[x] for at, x in self._places.items()}))
         outputs = outputs_in(self.function(*arguments, **attrs))
+        self.labels = dict(enumerate(self.reported, len(outputs)))
         return [*outputs, *(self.function.get_buffer(name).detach() for name in self.reported)]
 
 

@@ -26,10 +26,11 @@ from oplab.checker.backends.protocol import Launches
 from oplab.checker.backends.pytorch.calls import Call
 from oplab.checker.model.failure import Fault, NotTried, OutOfTime, TooCostly
 from oplab.nesting import leaves
+from oplab.types import BFLOAT16
 from oplab.workers.walk import names_in
 
 _BUILDER = theirs.interpreter_builder
-_NUMPY_DTYPE = theirs._get_np_dtype
+_NUMPY_DTYPE, _MEMORY = theirs._get_np_dtype, theirs._interpreter
 _STORED_AS = {
     tl.float8e4nv: ml_dtypes.float8_e4m3fn,
     tl.float8e5: ml_dtypes.float8_e5m2,
@@ -176,13 +177,26 @@ def _mended() -> Iterator[None]:
     def call(function: Any, *arguments: Any, **keywords: Any) -> Any:
         return _rewritten(function.fn)(*arguments, **keywords)
 
+    def dot(a: Any, b: Any, *others: Any) -> Any:
+        a, b = (_cast(each, tl.float32) if each.dtype.scalar in (tl.bfloat16, *_STORED_AS) else each for each in (a, b))
+        return type(_BUILDER).create_dot(_BUILDER, a, b, *others)
+
     language = theirs._patch_lang(_both_languages)
+    language.set_attr(tl.tensor, "__index__", lambda self: int(self.handle.data.item()))  # 3.6's fails on NumPy 2.4
     try:
         with (
             replaced(JITFunction, __call__=call),
             replaced(theirs.InterpretedFunction, __call__=call),
-            replaced(theirs, _get_np_dtype=_dtype, _patch_lang=lambda _: theirs._LangPatchScope()),
-            replaced(_BUILDER, cast_impl=_cast, create_fp_to_fp=_cast, get_bf16=partial(_constant, tl.bfloat16)),
+            replaced(
+                theirs, _get_np_dtype=_dtype, _interpreter=_Memory(), _patch_lang=lambda _: theirs._LangPatchScope()
+            ),
+            replaced(
+                _BUILDER,
+                cast_impl=_cast,
+                create_fp_to_fp=_cast,
+                create_dot=dot,
+                get_bf16=partial(_constant, tl.bfloat16),
+            ),
         ):
             yield
     finally:
@@ -193,8 +207,38 @@ _both_languages = FunctionType((lambda: None).__code__, {"tl": tl, "core": tl.co
 """Triton prepares the modules that are a function's globals. Doing so once for a launch is ten times as fast."""
 
 
+class _Memory:
+    """Triton's compiled loads and stores, to which bfloat16 has to go as its bits."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(_MEMORY, name)
+
+    def load(self, pointers: np.ndarray, mask: np.ndarray, other: np.ndarray, dtype: np.dtype) -> np.ndarray:
+        other = _as_bits(other)
+        return np.asarray(_MEMORY.load(pointers, mask, other, other.dtype if dtype == BFLOAT16 else dtype)).view(dtype)
+
+    def store(self, pointers: np.ndarray, values: np.ndarray, mask: np.ndarray) -> None:
+        _MEMORY.store(pointers, _as_bits(values), mask)
+
+    def atomic_rmw(self, operation: Any, pointers: np.ndarray, values: np.ndarray, mask: np.ndarray, order: Any) -> Any:
+        if values.dtype != BFLOAT16:
+            return _MEMORY.atomic_rmw(operation, pointers, values, mask, order)
+        if operation != _MEMORY.RMW_OP.FADD:
+            raise NotImplementedError("an atomic on bfloat16 that is not an addition")
+        before = np.zeros_like(values)
+        for index in map(tuple, np.argwhere(mask)):
+            one, is_on = pointers[index].reshape(1), np.ones(1, bool)
+            before[index] = self.load(one, is_on, np.zeros(1, BFLOAT16), BFLOAT16)[0]
+            self.store(one, (before[index] + values[index]).reshape(1), is_on)
+        return before
+
+
+def _as_bits(values: np.ndarray) -> np.ndarray:
+    return values.view(np.uint16) if values.dtype == BFLOAT16 else values
+
+
 def _dtype(dtype: Any) -> np.dtype:
-    return np.dtype(ml_dtypes.bfloat16) if dtype.scalar == tl.bfloat16 else _NUMPY_DTYPE(dtype)
+    return BFLOAT16 if dtype.scalar == tl.bfloat16 else _NUMPY_DTYPE(dtype)
 
 
 def _constant(dtype: Any, value: float) -> Any:
