@@ -90,8 +90,8 @@ def main() -> None:
     rows = [
         ("GELU", "float32", 0),
         ("softmax", "bfloat16", 0),
-        ("softmax", "float32", 1),
-        ("layer norm", "bfloat16", 1),
+        ("softmax", "bfloat16", 1),
+        ("layer norm", "float32", 1),
     ]
     context = multiprocessing.get_context("spawn")
     for each in rows:

@@ -21,7 +21,7 @@ from oplab.workers.serve import kill_group
 
 LOADING_SECONDS = 900.0
 """Importing a solution, and its first call, may compile C++."""
-_MOST_STARTS = 3
+_MOST_STARTS = 2
 _KINDS = ("raised", "bounds", "reused", "unwritten")
 
 

@@ -148,6 +148,7 @@ class _Server:
         sys.path[:], sys.argv[:] = surroundings.path, surroundings.arguments
         os.environ.clear()
         os.environ.update(surroundings.environment)
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The caller's JAX has most of the GPU.
         importlib.invalidate_caches()
         try:
             if self.loaded is None or self.loaded[0] != parcel.data:

@@ -62,7 +62,7 @@ class Backend(Memory):
     """Whether a call gives the backend's own arrays, and not NumPy's."""
     launches: Launches | None = None
     draws = b""
-    """The state in which the last call left the random generators, if it used them."""
+    """How the last call used the random generators, if it did."""
     has_own_derivative: bool = True
     """Whether `differentiate` is the framework's, so that what it gives at a kink is what its users expect."""
 
@@ -100,10 +100,14 @@ class Backend(Memory):
         is_known = isinstance(array, np.ndarray) and array.size and not array.dtype.hasobject
         return range(*np.lib.array_utils.byte_bounds(array)) if is_known else range(0)
 
+    @property
+    def is_on_host(self) -> bool:
+        return str(self.device) == "cpu"
+
     def digest(self, array: Any) -> Hashable:
         """Equal for arrays with the same bits."""
         parts = (array[index] for index in pieces(tuple(array.shape), self.chunk))
-        if str(self.device) == "cpu":
+        if self.is_on_host:
             return tuple(zlib.crc32(np.ascontiguousarray(self.fetch(part)).view(np.uint8).data) for part in parts)
         return tuple(int(self.xp.sum(self.bits(part))) for part in parts)
 

@@ -18,7 +18,7 @@ from oplab.checker.engine.scan import DIRECTED, Scan
 from oplab.checker.engine.scope import Scope
 from oplab.checker.generate.directed import requested_sizes
 from oplab.checker.generate.sources import Source
-from oplab.checker.model.case import Drawn, Effort
+from oplab.checker.model.case import Drawn, Effort, Varied
 from oplab.checker.model.example import Example
 from oplab.checker.model.failure import Failure
 from oplab.errors import DefinitionError
@@ -80,6 +80,7 @@ class Search:
 
     def retry(self, example: Example) -> Failure | None:
         """An example of an earlier run, if it is still a valid input and still fails."""
+        example = example.changed(is_variation=isinstance(self.host.case.inputs, Varied))
         outcome = self.host.run(example) if self.source.admits(example) else None
         return outcome if isinstance(outcome, Failure) else None
 

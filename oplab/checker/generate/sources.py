@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 import random
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -144,6 +145,9 @@ class Source:
         """Whether an example saved by an earlier run is still a valid input."""
         if isinstance(self.inputs, Described):
             return any(_fits(space, example) for space in self.spaces)
+        if isinstance(self.inputs, Varied):
+            kinds = ([(x.dtype, x.ndim) for x in each.arrays] for each in (example, self.inputs.example))
+            return self.inputs.is_open and operator.eq(*kinds) and example.attrs == self.inputs.example.attrs
         return isinstance(self.inputs, Drawn) and len(example.inputs) == len(self.names)
 
 

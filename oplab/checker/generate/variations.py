@@ -151,7 +151,7 @@ class Variation:
         if layout not in (None, "broadcast"):
             placed = named_layout(shape, str(layout), self.turn)
         if pattern is None:
-            return Resident(backend, shape, dtype, placed, lambda: array.values)
+            return Resident(backend, shape, dtype, placed, partial(getattr, array, "values"))
         tile = patterns.fill(rng, pattern, (TILE,), dtype, role)
         placed = Layout.contiguous(shape) if 0 in placed.strides else placed
         return Resident(backend, shape, dtype, placed, partial(tiled, backend, tile, shape))

@@ -53,6 +53,8 @@ class Varied:
     layouts: tuple[str, ...]
     shapes: int | None = None
     """How many shapes the variations share, where each new one costs a compilation."""
+    is_open: bool = True
+    """Whether nothing narrows the variations."""
 
 
 @dataclass(frozen=True)

@@ -19,17 +19,20 @@ class Resident:
     """`values` are its backend's array, in any layout. `layout` is the one that the kernel is to get."""
 
     def __init__(
-        self, backend: Any, shape: tuple[int, ...], dtype: np.dtype, layout: Layout, make: Callable[[], Any]
+        self, backend: Any, shape: tuple[int, ...], dtype: np.dtype, layout: Layout, make: Callable[[], Any] | None
     ) -> None:
         self.backend, self.shape, self.dtype, self.layout, self._make = backend, shape, dtype, layout, make
         self.ndim, self.size, self.itemsize = len(shape), math.prod(shape), dtype.itemsize
 
     @classmethod
     def of(cls, backend: Any, values: Any) -> Resident:
-        return cls(backend, tuple(values.shape), backend.dtype_of(values), backend.layout_of(values), lambda: values)
+        result = cls(backend, tuple(values.shape), backend.dtype_of(values), backend.layout_of(values), None)
+        result.values = values
+        return result
 
     @cached_property
     def values(self) -> Any:
+        assert self._make
         return self._make()
 
     @property
@@ -53,8 +56,8 @@ class Resident:
         return values if values is self.values and Layout.of(values) == self.layout else self.layout.place(values)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A pickle would be copied several times on its way to a worker, so the values go by a file."""
-        make = partial(_read, self.backend, self._file, self.shape, self.dtype)
+        """A pickle would be copied several times on its way to a worker, so given values go by a file."""
+        make = self._make or partial(_read, self.backend, self._file, self.shape, self.dtype)
         return Resident, (self.backend, self.shape, self.dtype, self.layout, make)
 
     @cached_property

@@ -50,6 +50,8 @@ def origin(case: Case, findings: Findings) -> list[str]:
         return []
     if not findings.steps[0].example.is_variation:
         return [f"it fails on {yours(case)} as they are"]
+    if findings.given is None:  # saved by an earlier run
+        return []
     needed = {_ASPECTS.get(each.kind, "values") for each in findings.triggers} & {*case.inputs.vary}
     kept = tuple(each for each in case.inputs.vary if needed and each not in needed)
     finer = ", ".join(_FINER[each] for each in case.inputs.vary if each not in kept)

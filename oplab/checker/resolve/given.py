@@ -40,7 +40,13 @@ def varied(example: Example, case: Case, request: Request, layouts: Sequence[str
     if not callable(request.out) and any(isinstance(each, TensorType | np.ndarray) for each in leaves(request.out)):
         reading.fixed.update(example.domain.sizes)
     neighbours = reading.neighbours()
-    sizes = reading.limits() if "sizes" in request.varies else {}
+    # A launch that is no function was chosen for these sizes.
+    bare = getattr(request.target, "function", request.target)
+    launch = request.launch or getattr(bare, "launch", None)
+    sizes = reading.limits() if "sizes" in request.varies and (launch is None or callable(launch)) else {}
+    for block in bare.blocks(example.attrs) if hasattr(bare, "blocks") else ():
+        fitting = [name for name in sizes if example.domain.sizes[name] < block]
+        sizes |= {name: range(sizes[name][0], min(sizes[name][-1], block) + 1) for name in fitting}
     for name, limit in parse_limits(request.sizes).items():
         if name not in example.domain.sizes or callable(limit):
             known = ", ".join(example.domain.sizes) or "none"
@@ -56,6 +62,7 @@ def varied(example: Example, case: Case, request: Request, layouts: Sequence[str
         {role.name: request.bounds_of(role.name) for role in example.roles},
         tuple(layouts),
         shapes,
+        all(each is None for each in (request.vary, request.low, request.high, request.sizes, request.layouts)),
     )
 
 

@@ -25,7 +25,7 @@ from oplab.types import is_inexact, kind_of
 
 _NO_DERIVATIVE = (
     r"Differentiation rule for .* not implemented|callbacks do not support JVP|FFI call .* cannot be differentiated"
-    r"|Reverse-mode differentiation does not work for"
+    r"|Reverse-mode differentiation does not work for|Linearization failed to produce known values"
 )
 _WIDE = tuple(map(np.dtype, ("float64", "complex128", "int64", "uint64")))
 

@@ -91,7 +91,7 @@ class Torch(Backend):
             with _triton_launches(self.launches, self._call):
                 yield
             after, call, self._call = draws.state_of(self.device), self._call, None
-            self.draws = b"" if after == before else after
+            self.draws = b"" if after == before else after + repr(call.draws).encode()
             call.finish()
 
     def _watched(self, noise: Noise | None) -> contextlib.AbstractContextManager[Any]:
@@ -199,20 +199,24 @@ class Torch(Backend):
     ) -> list[np.ndarray | None]:
         before = [(array, array.copy()) for array in arrays_in(inputs)]
         overwritten: list[tuple[np.ndarray, np.ndarray]] = []
+        works_in_place = False
 
         def attempt(accumulates: bool) -> Sequence[Any]:
+            nonlocal works_in_place
             transfer = Transfer(self.device)
             flat, grads = map_arrays(transfer, (leaves(inputs), upstream))
             with self._calling((flat, grads), noise):
                 sources = [flat[position].detach().requires_grad_() for position in wanted]
                 for position, source in zip(wanted, sources, strict=True):
                     flat[position] = _Intermediate.apply(source)
+                versions = [each._version for each in sources]
                 try:
                     with saving_values(noise), self._watched(noise):
                         returned = function(*with_leaves(inputs, flat))
                 finally:
                     transfer.finish()
                     overwritten[:] = [(now, then) for now, then in before if now.tobytes() != then.tobytes()]
+                works_in_place = versions != [each._version for each in sources]
                 outputs, grads = _differentiable(returned, grads)
                 with self._watched(noise):
                     found = _backward(outputs, grads, sources, accumulates)
@@ -228,7 +232,7 @@ class Torch(Backend):
             try:
                 return list(map(self.result, attempt(accumulates=False)))
             except Exception as error:
-                if re.search(_NO_DERIVATIVE, str(error)) or (overwritten and _OVERWRITTEN in str(error)):
+                if re.search(_NO_DERIVATIVE, str(error)) or (works_in_place and _OVERWRITTEN in str(error)):
                     raise NoDerivative from error
                 if not re.search(_REENTRANT, str(error)):
                     raise

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import deque
 from typing import Any
 
 import torch
@@ -19,7 +18,8 @@ from oplab.nesting import leaves
 _EMPTY = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
 _ALIGNMENT = 512
 """Bytes, as PyTorch's allocator has it on a GPU."""
-_MOST_HELD = 64
+_MOST_HELD, _MOST_LARGE_HELD = 64, 8
+"""The margins of older allocations are looked at, and then let go."""
 _DELAY_CYCLES = 50_000_000
 """About 25 ms: longer than the host takes to finish the call."""
 
@@ -33,9 +33,11 @@ class Call(TorchDispatchMode):
         super().__init__()
         self._stream = torch.cuda.current_stream(device) if device.type == "cuda" else None
         self._delayed: set[Any] = set()
-        self._held: deque[tuple[torch.Tensor, torch.Size, list[torch.Tensor]]] = deque()
-        """Each allocation's tensor, the shape that it had, and its margins."""
-        self._spans = {each.untyped_storage().data_ptr(): span for each in leaves(arguments) if (span := span_of(each))}
+        self._held: dict[int, tuple[torch.Size, list[torch.Tensor], int]] = {}
+        """By storage, oldest first: the shape of each allocation, its margins and their poison."""
+        self._spans = {_storage_of(each): span for each in leaves(arguments) if (span := span_of(each))}
+        self.draws: list[str] = []
+        """The operations that drew random numbers."""
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -49,13 +51,19 @@ class Call(TorchDispatchMode):
         self.note_stream()
         if op.namespace != "aten":
             return self._inside(op, args, kwargs)
-        if (
-            torch.Tag.nondeterministic_seeded in op.tags
-            and (made := draws.drawn(op, args, kwargs)) is not NotImplemented
-        ):
-            return made
+        name = op.overloadpacket.__name__
+        if torch.Tag.nondeterministic_seeded in op.tags:
+            self.draws.append(name)
+            if (made := draws.drawn(op, args, kwargs)) is not NotImplemented:
+                return made
         result = op(*args, **kwargs)
-        return self._poisoned(result) if op.overloadpacket.__name__ in _EMPTY and "out" not in kwargs else result
+        if op._schema.is_mutable and (name.startswith("resize") or not name.endswith("_")):
+            for each in leaves(result):  # It may have grown into its margin.
+                if (span := span_of(each)) and span[-1] not in self._spans.get(_storage_of(each), span):
+                    self._held.pop(_storage_of(each), None)
+                    del self._spans[_storage_of(each)]
+            return result
+        return self._poisoned(result) if name in _EMPTY else result
 
     def _inside(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """A custom operator allocates too."""
@@ -75,21 +83,19 @@ class Call(TorchDispatchMode):
         shape, strides, device, block = model.shape, model.stride(), model.device, _ALIGNMENT // model.itemsize
         margin, span = -(-poison.margin_for(shape) // block) * block, Layout(strides).span(shape)
         buffer = torch.empty(span + 2 * margin, dtype=model.dtype, device=device)
-        bits = bits_of(buffer).fill_(poison.bits_for(dtype, poison.IN_FREE_MEMORY))
+        bits = bits_of(buffer).fill_(value := poison.bits_for(dtype, poison.IN_FREE_MEMORY))
         tensor = buffer.new_empty(0).set_(buffer.untyped_storage(), margin, shape, strides)
-        self._spans[buffer.untyped_storage().data_ptr()] = span_of(tensor)
-        self._held.append((tensor, shape, [bits[:margin], bits[margin + span :]]))
-        while len(self._held) > _MOST_HELD or (len(self._held) > 2 and self._held[0][0].numel() > RESIDENT):
+        self._spans[_storage_of(tensor)] = span_of(tensor)
+        self._held[_storage_of(tensor)] = shape, [bits[:margin], bits[margin + span :]], value
+        while len(self._held) > (_MOST_HELD if span <= RESIDENT else _MOST_LARGE_HELD):
             self._release()
         return tensor
 
     def _release(self) -> None:
-        tensor, shape, margins = self._held.popleft()
-        self._spans.pop(tensor.untyped_storage().data_ptr(), None)
-        if tensor.numel() <= shape.numel():  # `out=` may have made it grow.
-            value = poison.bits_for(NUMPY_DTYPES[tensor.dtype], poison.IN_FREE_MEMORY)
-            if any(bool((margin != value).any()) for margin in margins):
-                raise Fault("bounds", f"wrote outside an array of shape {list(shape)} that it made with torch.empty")
+        shape, margins, value = self._held.pop(storage := next(iter(self._held)))
+        del self._spans[storage]
+        if any(bool((margin != value).any()) for margin in margins):
+            raise Fault("bounds", f"wrote outside an array of shape {list(shape)} that it made with torch.empty")
 
     def finish(self) -> None:
         while self._held:
@@ -98,7 +104,7 @@ class Call(TorchDispatchMode):
     def bounds(self, tensor: torch.Tensor) -> range:
         """The memory that a kernel may reach from a tensor: that of the whole allocation, without its margins."""
         start = (storage := tensor.untyped_storage()).data_ptr()
-        return self._spans.get(start, range(start, start + storage.nbytes()))
+        return self._spans.get(_storage_of(tensor), range(start, start + storage.nbytes()))
 
     @property
     def has_other_streams(self) -> bool:
@@ -111,6 +117,10 @@ class Call(TorchDispatchMode):
         if stream not in self._delayed and not torch.cuda.is_current_stream_capturing():
             self._delayed.add(stream)
             torch.cuda._sleep(_DELAY_CYCLES)
+
+
+def _storage_of(tensor: torch.Tensor) -> int:
+    return int(tensor.untyped_storage()._cdata)
 
 
 def _is_special(tensor: torch.Tensor) -> bool:

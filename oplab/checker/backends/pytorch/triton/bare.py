@@ -39,6 +39,13 @@ class BareKernel:
         grid, further = launch if has_more else (launch, {})
         self.kernel[(grid,) if isinstance(grid, Integral) else grid](**arguments, **further)
 
+    def blocks(self, attrs: dict[str, Any]) -> list[int]:
+        """The numbers that the grid takes no account of, so that a size which fits in one may have to."""
+        known = list(inspect.signature(self.launch).parameters) if callable(self.launch) else []
+        if [name.lower() for name in known] == ["meta"]:
+            return []
+        return [value for name, value in attrs.items() if type(value) is int and name not in known]
+
     def _evaluated(self, arguments: dict[str, Any]) -> Any:
         wanted = list(inspect.signature(self.launch).parameters)
         if set(wanted) <= arguments.keys():

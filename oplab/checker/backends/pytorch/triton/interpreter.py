@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import linecache
 import math
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import lru_cache, partial
 from types import FunctionType
 from typing import Any
 
@@ -24,13 +25,13 @@ from triton.runtime.jit import JITFunction
 
 from oplab.checker.backends.protocol import Launches
 from oplab.checker.backends.pytorch.calls import Call
+from oplab.checker.backends.pytorch.triton import libdevice
 from oplab.checker.model.failure import Fault, NotTried, OutOfTime, TooCostly
 from oplab.nesting import leaves
 from oplab.types import BFLOAT16
-from oplab.workers.walk import names_in
 
 _BUILDER = theirs.interpreter_builder
-_NUMPY_DTYPE, _MEMORY = theirs._get_np_dtype, theirs._interpreter
+_NUMPY_DTYPE, _MEMORY, _ARGUMENT = theirs._get_np_dtype, theirs._interpreter, theirs._implicit_cvt
 _STORED_AS = {
     tl.float8e4nv: ml_dtypes.float8_e4m3fn,
     tl.float8e5: ml_dtypes.float8_e5m2,
@@ -161,13 +162,21 @@ def _plainer(error: Exception) -> BaseException:
     return CompileTimeAssertionFailure(None, None, str(cause)) if is_static else cause
 
 
-@cache
+@lru_cache(maxsize=256)
 def _rewritten(function: Any) -> Any:
-    for name in names_in(function.__code__):
-        used = function.__globals__.get(name)
-        if "libdevice" in (name, *str(getattr(used, "__module__", None) or getattr(used, "__name__", "")).split(".")):
-            raise NotTried(f"Triton's interpreter has no libdevice, which {function.__name__} uses; check it on a GPU")
-    return theirs.FunctionRewriter(function).rewrite_ast()
+    """It is made from the source, and so loses the closure that the compiler would see."""
+    used, rewritten = inspect.getclosurevars(function), theirs.FunctionRewriter(function).rewrite_ast()
+    captured = dict(used.nonlocals)
+    captured |= {
+        name: libdevice.stand_in(each.__name__)
+        for name, each in {**used.globals, **captured}.items()
+        if libdevice.is_from_libdevice(each)
+    }
+    if not captured:
+        return rewritten
+    whole = FunctionType(rewritten.__code__, rewritten.__globals__ | captured, None, rewritten.__defaults__)
+    whole.__annotations__ = rewritten.__annotations__
+    return whole
 
 
 @contextlib.contextmanager
@@ -183,12 +192,19 @@ def _mended() -> Iterator[None]:
 
     language = theirs._patch_lang(_both_languages)
     language.set_attr(tl.tensor, "__index__", lambda self: int(self.handle.data.item()))  # 3.6's fails on NumPy 2.4
+    for module, functions in libdevice.STAND_INS.items():
+        for name, function in functions.items():
+            language.set_attr(module, name, function)
     try:
         with (
             replaced(JITFunction, __call__=call),
             replaced(theirs.InterpretedFunction, __call__=call),
             replaced(
-                theirs, _get_np_dtype=_dtype, _interpreter=_Memory(), _patch_lang=lambda _: theirs._LangPatchScope()
+                theirs,
+                _get_np_dtype=_dtype,
+                _interpreter=_Memory(),
+                _implicit_cvt=_argument,
+                _patch_lang=lambda _: theirs._LangPatchScope(),
             ),
             replaced(
                 _BUILDER,
@@ -239,6 +255,11 @@ def _as_bits(values: np.ndarray) -> np.ndarray:
 
 def _dtype(dtype: Any) -> np.dtype:
     return BFLOAT16 if dtype.scalar == tl.bfloat16 else _NUMPY_DTYPE(dtype)
+
+
+def _argument(value: Any) -> Any:
+    """The compiler takes a float as a float32."""
+    return tl.tensor(_constant(tl.float32, value), tl.float32) if isinstance(value, float) else _ARGUMENT(value)
 
 
 def _constant(dtype: Any, value: float) -> Any:
