@@ -33,6 +33,7 @@ STORIES = {
     "classifier": ["it knows nothing yet", "linear_relu(x, w1, b1)", "fell from 0.693 to 0.0", "total"],
     "networks": ["<Graph convnet", "step 40: loss 0.", "<Graph block", "[ True  True  True  True False False"],
     "pytorch": ["True", "FAIL  RMSNorm, backward", "x is small", "PASS  RepairedRMSNorm"],
+    "triton": ["PASS  rms_norm", "FAIL  rms_norm", "x.shape[1] is 3; 2 passes", "pass", "39 variations"],
     "missing-barrier": [
         "FAIL  row_sum",
         "partial[1]",

@@ -112,7 +112,7 @@ def _(grad: Tensor, out: Tensor, inputs: tuple[Tensor, ...], is_causal: bool, sc
     return (*map(swapped, rule((swapped(grad), None, operands), attrs)[:3]), None)
 
 
-@op(_STARTS, floats("tokens 1"), sizes=_SIZES)
+@op(_STARTS, floats("tokens d"), sizes=_SIZES)
 def same_sequence(cu_seqlens: Array, like: Array) -> Array:
     """For each pair of rows of `like`, whether they belong to one sequence."""
     sequences = np.searchsorted(cu_seqlens, np.arange(len(like)), side="right")

@@ -132,6 +132,6 @@ def test_the_callers_settings_hold_in_the_worker():
 
 
 def test_an_argument_that_jax_has_no_gradient_for_is_left_out():
-    report = check(from_jax(jax.lax.betainc), oplab.Example(*[np.float32([0.5])] * 3))
-    assert list(report.resolution) == ["backward"]
+    report = check(from_jax(jax.lax.betainc), oplab.Example(*np.float32([[2], [3], [0.3]])), reference=jax.lax.betainc)
+    assert list(report.resolution) == ["forward", "backward"]
     assert "no gradient was given for a, b" in str(report)

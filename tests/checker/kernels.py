@@ -1,9 +1,13 @@
 """Kernels that several test modules share."""
 
+from unittest import mock
+
 import numba
 import numpy as np
 
 import oplab
+from oplab.checker.engine.reduction import Findings
+from oplab.checker.engine.search import Search
 
 
 @numba.njit
@@ -42,5 +46,11 @@ def normal(*shape, dtype="float32", seed=0):
     return np.random.default_rng(seed).standard_normal(shape).astype(dtype)
 
 
+def unshrunk():
+    """For a test that asks only whether and how a kernel fails. Shrinking and explaining take most of the time."""
+    return mock.patch.object(Search, "reduce", lambda search, number, steps: search.completed(Findings(steps=steps)))
+
+
 def verdict(*arguments, examples=40, **keywords):
-    return oplab.check(*arguments, examples=examples, seed=0, **keywords).verdict
+    with unshrunk():
+        return oplab.check(*arguments, examples=examples, seed=0, **keywords).verdict

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import oplab
+from tests.checker.kernels import unshrunk
 from tests.faults import libraries, twins
 
 FAULTY = [case for case in twins.CASES if case.fault]
@@ -24,7 +25,8 @@ def test_a_fault_is_found_shrunk_and_explained(case):
 
 @named([case for case in FAULTY if case.fault == "backward"])
 def test_a_wrong_gradient_is_found_from_the_kernel_alone(case):
-    assert case.check(seed=1, with_reference=False, examples=400).counterexample.failure.part == "backward"
+    with unshrunk():
+        assert case.check(seed=1, with_reference=False, examples=400).counterexample.failure.part == "backward"
 
 
 @named(SOUND)

@@ -31,7 +31,6 @@ FOLDERS = {
     "c_forges.py": (RIGHT, FORGES, "fail", "reference has"),
     "d_exits.py": (RIGHT, "os._exit(0)", "fail", "ended its process"),
     "e_weak.py": ("(x - 2).relu()", "(x - 2).clamp(min=0)", "inconclusive", "cannot tell zeros from the answer"),
-    "f_broken.py": (RIGHT, "(", "fail", "as it was loaded, it raised SyntaxError"),
 }
 
 
@@ -56,11 +55,12 @@ def test_two_folders(tmp_path, capsys):
 
 
 def test_the_table_has_a_line_for_each_and_a_missing_solution_is_named(tmp_path, capsys):
-    written(tmp_path, "one.py", RIGHT, "x")
+    written(tmp_path, "one.py", RIGHT, "(")
     (tmp_path / "problems" / "two.py").write_text("")
     assert main(["grade", str(tmp_path / "problems"), str(tmp_path / "solutions")]) == 2
     printed = capsys.readouterr()
     assert [line.split()[:2] for line in printed.out.splitlines()] == [["one.py", "FAIL"], ["0", "passed,"]]
+    assert "as it was loaded, it raised SyntaxError" in printed.out
     assert "two.py does not exist" in printed.err
 
 

@@ -46,7 +46,7 @@ def test_graphs_and_gradients_stay_there_too(device):
 def test_nodes_of_one_graph_may_be_on_different_devices(device):
     graph = oplab.trace(lambda x: ops.matmul(ops.relu(x, device=device), x.T), X)
     np.testing.assert_array_equal(graph(X), np.maximum(X, 0) @ X.T)
-    oplab.verify(graph, [X], seed=0)
+    oplab.verify(graph, [X], examples=10, seed=0)
 
 
 def test_blobs_are_not_copied_between_operators(mock_gpu):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import oplab
-from tests.frameworks.checks import check, failure_of, require_pass
+from tests.frameworks.checks import check, failure_of, require_pass, verdict_on
 
 torch = pytest.importorskip("torch", reason="needs the torch extra")
 F, nn = torch.nn.functional, torch.nn
@@ -24,8 +24,8 @@ def test_a_cache_keyed_by_address(size, looks_at_the_version, device):
             known[key] = x, x.tanh()
         return known[key][1].clone()
 
-    report = check(kernel, [torch.randn(size)], torch.tanh, vary=(), order=0, seconds=3)
-    assert report.verdict == ("pass" if looks_at_the_version else "fail")
+    verdict = verdict_on(kernel, [torch.randn(size)], torch.tanh, vary=(), order=0)
+    assert verdict == ("pass" if looks_at_the_version else "fail")
 
 
 @SIZES
@@ -39,8 +39,7 @@ def test_reused_output_buffers(size, count, library):
         return library.tanh(x, out=buffers[0]) if len(x) == size else library.tanh(x)
 
     x = library.asarray(np.linspace(-2, 2, size, dtype="float32"))
-    found = check(kernel, oplab.Example(x), library.tanh, order=0).counterexample
-    assert found.failure.kind == "reused"
+    assert failure_of(kernel, oplab.Example(x), library.tanh, order=0).kind == "reused"
 
 
 @SIZES

@@ -7,7 +7,7 @@ import tempfile
 import pytest
 
 import oplab
-from tests.frameworks.checks import check, failure_of, require_pass, rms_norm
+from tests.frameworks.checks import failure_of, require_pass, rms_norm, verdict_on
 
 torch = pytest.importorskip("torch", reason="needs the torch extra")
 F, nn = torch.nn.functional, torch.nn
@@ -96,7 +96,7 @@ def test_a_mean_that_leaves_out_one_row_is_not_taken_for_a_mean_of_all(ignored, 
         return F.cross_entropy(x, targets, reduction="sum") / len(x)
 
     example = oplab.Example(inputs()[0], targets)
-    assert check(kernel, example, F.cross_entropy, order=0).verdict == verdict
+    assert verdict_on(kernel, example, F.cross_entropy, order=0) == verdict
 
 
 def test_ties_in_a_large_gradient_are_no_mismatch(device):

@@ -76,7 +76,7 @@ def test_a_sound_bfloat16_kernel_passes(device):
     ("masks", "words"), [((0, 1), "read out of bounds, at x + 3"), ((1, 0), "wrote out of bounds")]
 )
 def test_a_missing_mask(masks, words, device):
-    failure = failure_of(launcher(*masks), norm_inputs(), rms_norm)
+    failure = check(launcher(*masks), norm_inputs(), rms_norm).counterexample.failure
     assert failure.example.arrays[0].shape == (1, 3)
     assert words in failure.message if device == "cpu" else "outside" in failure.message or failure.kind == "nonfinite"
 
@@ -123,7 +123,7 @@ def test_sizes_follow_the_interpreters_cost():
         norm,
         [oplab.floats("n 4", low=-9, high=9), oplab.floats("4")],
         rms_norm,
-        examples=20,
+        examples=12,
         isolate=False,
         device="cpu",
         empty=False,

@@ -7,6 +7,7 @@ import sys
 from typing import Any
 
 import array_api_compat
+import numpy as np
 
 from oplab.checker.backends.adapter import Adapter
 from oplab.checker.backends.numpy.backend import NUMPY
@@ -36,6 +37,8 @@ def backend_named(framework: str, device: Any = None) -> Backend:
 
 
 def backend_of(value: Any) -> Backend:
+    if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
+        return NUMPY
     if array_api_compat.is_torch_array(value):
         return backend_named("torch", value.device)
     if array_api_compat.is_jax_array(value):

@@ -47,6 +47,8 @@ class GradientTrial(Trial):
         outputs = leaves(self.result)
         if not self.example.float_positions or not any(is_inexact(output.dtype) for output in outputs):
             return []
+        if self.example.size >= LARGE:
+            self.runner.returned.release()
         gradients = self.call_backward()
         again = self.call_backward(first=False) if self.example.size < LARGE and self.has_backward else gradients
         self.require_no_tampering()

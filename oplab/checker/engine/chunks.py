@@ -293,7 +293,10 @@ class ChunkedTrial:
         if not by_row:  # The running sums of all rows are that much longer than those of the sample.
             epsilon = arithmetic.sums.epsilon / math.sqrt(self.split.share(self.rows))
             arithmetic = replace(arithmetic, sums=replace(arithmetic.sums, epsilon=epsilon))
-        if not (wrong := first_wrong(got, oracle, arithmetic, tolerance, self.trial.scope.is_hurried)):
+        is_judged_again = by_row or self.example.size <= MOST_ON_HOST
+        if not (
+            wrong := first_wrong(got, oracle, arithmetic, tolerance, is_judged_again or self.trial.scope.is_hurried)
+        ):
             record_pass(got, oracle, arithmetic, tolerance, evidence)
         return wrong
 

@@ -140,8 +140,6 @@ class Trial:
             self.repeat(lambda: self._call(self.example, first=False))
             again = self._typed(self._call(self.example, first=False))
         self.require_no_tampering()
-        if self.example.size >= LARGE:
-            self.runner.returned.release()
         if repeats := identical(outputs, again):
             again = outputs
         if self.oracle is None:

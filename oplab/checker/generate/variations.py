@@ -81,7 +81,7 @@ class Variation:
                 result[name] = size if (size := result[unit] * factor) in allowed[name] else result[name]
             return result
 
-        most = choices.weighted("elements", _ELEMENTS)
+        most = min(choices.weighted("elements", _ELEMENTS), self.varied.max_elements)
         while _elements(example, with_ratios()) > most:
             free = [name for name in sizes if sizes[name] > max(allowed[name][0], 1)]
             if not free:

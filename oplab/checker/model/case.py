@@ -51,6 +51,7 @@ class Varied:
     ranges: Mapping[str, tuple[float | None, float | None]]
     """By array: the bounds that were asked for."""
     layouts: tuple[str, ...]
+    max_elements: int = MAX_ELEMENTS
     shapes: int | None = None
     """How many shapes the variations share, where each new one costs a compilation."""
     is_open: bool = True

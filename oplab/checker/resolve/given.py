@@ -31,7 +31,9 @@ _FEW = 4
 """So few elements show no structure."""
 
 
-def varied(example: Example, case: Case, request: Request, layouts: Sequence[str], shapes: int | None) -> Varied:
+def varied(
+    example: Example, case: Case, request: Request, layouts: Sequence[str], max_elements: int, shapes: int | None
+) -> Varied:
     """`layouts` are those that the functions can be given."""
     for keyword in ("dtype", "rank"):
         if getattr(request, keyword) is not None:
@@ -61,6 +63,7 @@ def varied(example: Example, case: Case, request: Request, layouts: Sequence[str
         sizes,
         {role.name: request.bounds_of(role.name) for role in example.roles},
         tuple(layouts),
+        max_elements,
         shapes,
         all(each is None for each in (request.vary, request.low, request.high, request.sizes, request.layouts)),
     )

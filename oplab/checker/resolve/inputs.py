@@ -126,6 +126,7 @@ def final_inputs(given: Given, case: Case, request: Request) -> Described | Draw
     attrs = dict(request.attrs or {})
     adapters = [each for each in (request.target, request.reference) if isinstance(each, Adapter)]
     shapes = min((each.backend.shapes for each in adapters if each.backend.shapes), default=None)
+    max_elements = SIMULATED_ELEMENTS if case.device == "cuda-sim" else MAX_ELEMENTS
     request.require_bounded(case.argument_names)
     is_replay = isinstance(request.inputs, Example | Counterexample)
     if request.varies and request.vary is not None and (is_replay or not isinstance(given, Example)):
@@ -135,7 +136,7 @@ def final_inputs(given: Given, case: Case, request: Request) -> Described | Draw
             tuple(narrowed(each, request, case.mutates, case.argument_names) for each in given),
             # With nothing to say that an empty axis is outside the domain, a kernel that refuses one would fail.
             least_size=0 if case.reference and request.empty else 1,
-            max_elements=SIMULATED_ELEMENTS if case.device == "cuda-sim" else MAX_ELEMENTS,
+            max_elements=max_elements,
             is_wide=case.reference is not None,
             shapes=shapes,
         )
@@ -146,7 +147,7 @@ def final_inputs(given: Given, case: Case, request: Request) -> Described | Draw
         if any(is_compiled(each) for adapter in adapters for each in reached(adapter.function)):
             shapes = _COMPILED_SHAPES
         layouts = request.target.backend.layouts if isinstance(request.target, Adapter) else LAYOUTS
-        return varied(example, case, request, layouts, shapes)
+        return varied(example, case, request, layouts, max_elements, shapes)
     if any(isinstance(each, Axis | Choice | Number) for each in attrs.values()):
         raise DefinitionError(_NEEDS_DESCRIPTIONS)
     return Drawn(given, _defaults(request) | attrs)
