@@ -18,7 +18,7 @@ from oplab.checker.engine.local import Host, LocalHost
 from oplab.checker.engine.reference import handed_over
 from oplab.checker.engine.remote import on_a_host
 from oplab.checker.engine.trial import Trial
-from oplab.checker.generate.recipe import Unsatisfiable
+from oplab.checker.generate.filling import Unsatisfiable
 from oplab.checker.generate.sources import Proposal, Source
 from oplab.checker.judge.oracle import Arrays, Oracle, opaque
 from oplab.checker.judge.outputs import fault_for

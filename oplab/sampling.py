@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from oplab.checker.generate.choices import Choices
-from oplab.checker.generate.recipe import Content, InputSpace, Recipe, Unsatisfiable
+from oplab.checker.generate.filling import Unsatisfiable
+from oplab.checker.generate.recipe import Content, InputSpace, Recipe
 from oplab.checker.model.example import Example
 from oplab.checker.resolve import graphs
 from oplab.errors import InputError

@@ -13,7 +13,7 @@ from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
 from oplab.autodiff.sweep import Sweep
 from oplab.checker.backends.pytorch.tensors import NUMPY_DTYPES, TORCH_DTYPES, to_array, to_tensor
-from oplab.checker.generate.recipe import Unsatisfiable
+from oplab.checker.generate.filling import Unsatisfiable
 from oplab.checker.generate.sources import Source
 from oplab.checker.resolve.cases import cases_for
 from oplab.checker.resolve.request import Request

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from oplab.checker.generate.choices import Choices
-from oplab.checker.generate.recipe import InputSpace, Recipe, Unsatisfiable
+from oplab.checker.generate.filling import Unsatisfiable
+from oplab.checker.generate.recipe import InputSpace, Recipe
 from oplab.checker.model.example import Example
 from oplab.checker.resolve.narrowing import narrowed
 from oplab.checker.resolve.request import Request

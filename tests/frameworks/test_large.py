@@ -83,7 +83,7 @@ def test_a_gradient_that_sums_over_all_rows_is_judged(device, monkeypatch):
         """Its weight's gradient leaves out the last rows."""
         return torch.cat([fused(x[:2048], weight), fused(x[2048:], weight.detach())])
 
-    monkeypatch.setattr("oplab.checker.engine.chunks.MOST_ON_HOST", 0)
+    monkeypatch.setattr("oplab.checker.engine.large.trial.MOST_ON_HOST", 0)
     assert "gradient of weight" in failure_of(kernel, oplab.Example(*inputs()), rms_norm, isolate=False).message
 
 
@@ -117,3 +117,12 @@ def test_guards_and_mutated_arguments(device):
     example = oplab.Example(inputs()[0])
     require_pass(torch.tanh_, example, torch.tanh, mutates=0)
     assert failure_of(torch.tanh_, example, torch.tanh).kind == "wrote-input"
+
+
+def test_a_large_router_may_break_ties_otherwise(device):
+    def last_first(x):
+        values, at = x.flip(-1).sort(descending=True, stable=True)
+        return values[:, :2], WIDTH - 1 - at[:, :2]
+
+    report = require_pass(last_first, oplab.Example(inputs()[0].round()), lambda x: tuple(x.topk(2)))
+    assert "backward" in report.resolution

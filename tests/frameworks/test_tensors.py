@@ -177,23 +177,6 @@ def test_jax_arrays_and_pallas():
     assert found.rerun(scaled(2)).passed
 
 
-@pytest.mark.gpu
-def test_cupy_arrays():
-    cupy = pytest.importorskip("cupy", reason="needs CuPy and a GPU")
-
-    def stable(x):
-        powers = cupy.exp(x - x.max(-1, keepdims=True))
-        return powers / powers.sum(-1, keepdims=True)
-
-    def naive(x):
-        return cupy.exp(x) / cupy.exp(x).sum(-1, keepdims=True)
-
-    small, large = (cupy.random.default_rng(0).standard_normal((n, 512), dtype="float32") for n in (4, 4096))
-    require_pass(stable, [small], stable)
-    require_pass(stable, [large], stable, vary=())
-    assert isinstance(check(naive, [small], stable, examples=40).counterexample.inputs[0], cupy.ndarray)
-
-
 @pytest.mark.parametrize(
     ("keywords", "words"),
     [

@@ -13,8 +13,9 @@ from oplab.checker.backends.adapter import Adapter
 from oplab.checker.backends.numba_cuda import DeviceCall
 from oplab.checker.backends.protocol import Launches
 from oplab.checker.engine.backward import GradientTrial
-from oplab.checker.engine.chunks import ChunkedTrial, NeedsHost
 from oplab.checker.engine.coverage import PARTS, Coverage
+from oplab.checker.engine.large.results import NeedsHost
+from oplab.checker.engine.large.trial import LargeTrial
 from oplab.checker.engine.pace import Pace
 from oplab.checker.engine.reference import Reference
 from oplab.checker.engine.scope import WHOLE, Scope
@@ -23,7 +24,7 @@ from oplab.checker.engine.trial import Callables
 from oplab.checker.execute.runner import Runner
 from oplab.checker.execute.tampering import Tampering
 from oplab.checker.execute.watch import Stage, Watch
-from oplab.checker.generate.recipe import Unsatisfiable
+from oplab.checker.generate.filling import Unsatisfiable
 from oplab.checker.generate.resizing import cheaper
 from oplab.checker.generate.sources import Given, Proposal
 from oplab.checker.judge.claim import GradientJudge
@@ -103,22 +104,24 @@ class Evaluator:
         return bool(case.reference) and is_plain and all(each.dtype.kind not in "cS" for each in example.arrays)
 
     def _run_in_chunks(self, example: Example, scope: Scope, coverage: Coverage | None) -> Outcome:
-        trial = ChunkedTrial(self.trial(example, scope))
         try:
+            trial = LargeTrial(self.trial(example, scope))
             trial.run(_evidence_of(coverage))
         except NotTried as refusal:
             return _refused(refusal, example)
         except (Fault, NeedsHost) as found:
-            is_fatal = isinstance(found, Fault) and found.kind == "crash"
-            if trial.split.length > 1 and not is_fatal and not scope.is_hurried:
-                alone = self._run_on_host(trial.cut(), scope, None)
-                if isinstance(alone, Failure) and alone.kind in ("value", "nonfinite", getattr(found, "kind", "")):
-                    return replace(alone, change=f"first found, among {trial.split.length} rows")
-            if isinstance(found, NeedsHost):
-                return self._run_on_host(trial.whole(), scope, coverage)
-            details = {name: found.details.get(name, "") for name in ("traceback", "error_type")}
-            # After such an error nothing more can be had from the device.
-            return Fault(found.kind, found.message, **details).on(example if is_fatal else trial.whole(), trial.part)
+            fault = found if isinstance(found, Fault) else None
+            if fault and fault.kind == "crash":  # Nothing more can be had from the device.
+                return fault.on(example, trial.part)
+            alone = (
+                None if scope.is_hurried or not (rows := trial.last_rows()) else self._run_on_host(rows, scope, None)
+            )
+            if isinstance(alone, Failure) and alone.kind in ("value", "nonfinite", fault and fault.kind):
+                return replace(alone, change=f"first found, among {trial.reference.split.length} rows")
+            if fault is None:
+                return self._run_on_host(trial.reference.whole(), scope, coverage)
+            details = {name: fault.details.get(name, "") for name in ("traceback", "error_type")}
+            return Fault(fault.kind, fault.message, **details).on(trial.reference.whole(), trial.part)
         if coverage and trial.part == "backward":
             coverage.without_gradient.update(
                 example.names[at] for at in example.float_positions if not trial.has_gradient[at]

@@ -12,7 +12,7 @@ import numpy as np
 from oplab.checker.engine.coverage import Coverage
 from oplab.checker.engine.local import Host, LocalHost
 from oplab.checker.engine.scope import Scope
-from oplab.checker.generate.recipe import Unsatisfiable
+from oplab.checker.generate.filling import Unsatisfiable
 from oplab.checker.generate.resizing import cycled, free_sizes, resized
 from oplab.checker.generate.sources import Proposal
 from oplab.checker.generate.variants import with_other_values

@@ -8,7 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 from oplab.checker.generate.choices import Choices
-from oplab.checker.generate.recipe import InputSpace, Recipe, Unsatisfiable
+from oplab.checker.generate.filling import Unsatisfiable
+from oplab.checker.generate.recipe import InputSpace, Recipe
 from oplab.checker.generate.sizes import described_name
 from oplab.checker.model.example import Example
 from oplab.inputs import Choice, Number

@@ -16,7 +16,8 @@ from hypothesis import strategies as st
 from oplab.checker.generate.choices import Choices
 from oplab.checker.generate.directed import directed
 from oplab.checker.generate.drawing import Drawing
-from oplab.checker.generate.recipe import InputSpace, Recipe, Unsatisfiable, draw_upstream, fill_upstream
+from oplab.checker.generate.filling import Unsatisfiable
+from oplab.checker.generate.recipe import InputSpace, Recipe, draw_upstream, fill_upstream
 from oplab.checker.generate.variations import Variation, most_variations
 from oplab.checker.model.case import Case, Described, Drawn, Varied
 from oplab.checker.model.domain import guess_domain

@@ -14,7 +14,8 @@ import numpy as np
 
 from oplab.checker.generate import patterns
 from oplab.checker.generate.choices import Choices
-from oplab.checker.generate.recipe import Unsatisfiable, draw_layout, draw_upstream, filled
+from oplab.checker.generate.filling import Unsatisfiable, filled
+from oplab.checker.generate.recipe import draw_layout, draw_upstream
 from oplab.checker.generate.resizing import cycled, resized
 from oplab.checker.generate.sizes import draw_sizes
 from oplab.checker.model.case import Varied

@@ -16,10 +16,17 @@ _LEAST_ROW = 16
 _PARTS = 16
 
 
+def largest(xp: Any, array: Any) -> float:
+    """The largest magnitude; inf if there is a NaN."""
+    wide = xp.asarray(array, dtype=xp.float64)
+    top = max(float(xp.max(wide)), -float(xp.min(wide)))
+    return math.inf if math.isnan(top) else top
+
+
 def worst(xp: Any, got: Any, want: Any, dtype: np.dtype, axis: int | None) -> list[tuple[float, int]]:
     """The largest error and its flat index: beside the usual size in its row along `axis`, and beside its own."""
-    want = xp.astype(want, xp.float64, copy=False)
-    got, size = xp.astype(got, xp.float64), abs(want)
+    want = xp.asarray(want, dtype=xp.float64)
+    got, size = xp.asarray(got, dtype=xp.float64), abs(want)
     errors = abs(got - want)
     if not math.isfinite(float(xp.sum(errors))):
         is_same = (got == want) | (xp.isnan(got) & xp.isnan(want))

@@ -94,6 +94,8 @@ class Call(TorchDispatchMode):
     def _release(self) -> None:
         shape, margins, value = self._held.pop(storage := next(iter(self._held)))
         del self._spans[storage]
+        if self._delayed:  # The margins may have been filled on one of those.
+            torch.cuda.synchronize()
         if any(bool((margin != value).any()) for margin in margins):
             raise Fault("bounds", f"wrote outside an array of shape {list(shape)} that it made with torch.empty")
 
