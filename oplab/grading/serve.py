@@ -38,9 +38,16 @@ class Server:
         """Gives the names of the problem's parameters that the solution takes as further inputs."""
         reference = TorchModule(self.problem.model, self.problem.device, ())
         try:
-            self.adapter, reference = tied(self.adapter, reference, reports_buffers=False)
+            adapter, reference = tied(self.adapter, reference, reports_buffers=False)
         except DefinitionError:
             return {"parameters": None}
+        # From one seed, a parameter that was only renamed starts as its twin does, and as no other.
+        ours, theirs = (dict(each.named_parameters()) for each in (self.model, self.problem.model))
+        for name, twin in zip(adapter.extra_inputs, reference.extra_inputs, strict=True):
+            alike = [other for other, x in theirs.items() if name in ours and _are_equal(ours[name], x)]
+            if adapter.notes and alike and twin not in alike:
+                return {"parameters": None}
+        self.adapter = adapter
         return {"parameters": list(reference.extra_inputs)}
 
     def call(self, blocks: list[np.ndarray], views: list[Any], numbers: list[Any], addresses: list[int]) -> Any:
@@ -71,6 +78,10 @@ class Server:
                 self.model(*self.problem.inputs)
         if self.problem.device != "cpu":
             torch.cuda.synchronize()
+
+
+def _are_equal(first: torch.Tensor, second: torch.Tensor) -> bool:
+    return first.shape == second.shape and bool((first == second).all())
 
 
 def main() -> None:

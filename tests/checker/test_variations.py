@@ -210,3 +210,19 @@ def test_each_argument_of_an_operator_may_have_its_own_range():
         return ops.swiglu(gate, up)
 
     assert oplab.check(kernel, like=ops.swiglu, low={"gate": 0}, high={"up": 0}, examples=20, seed=0).passed
+
+
+def test_indices_that_are_distinct_by_chance_repeat_unless_the_kernel_writes():
+    inputs = [normal(1000, 2), np.int64([5, 901, 17, 444, 260])]
+    assert any(np.unique(ids).size < ids.size for _, ids in calls_on(inputs))
+
+    def write(table, ids):
+        assert np.unique(ids).size == ids.size
+        table[ids] = 0
+
+    report = oplab.verify(write, inputs, reference=write, mutates=0, examples=30, seed=0)
+    assert (report.tried["they keep"], report.skipped) == ("ids distinct", [])
+
+
+def test_a_triangular_matrix_stays_so():
+    assert all(np.array_equal(x, np.triu(x)) for x, _ in calls_on([np.triu(normal(6, 6)), normal(6)]))

@@ -41,7 +41,10 @@ def plain():
 def test_parameters_are_tied_by_name_and_else_by_order(device):
     x = [torch.randn(2, 4)]
     require_pass(Affine({"bias": 5.0, "weight": 5.0}, lambda x, own: own.bias + x * own.weight), x, plain())
-    require_pass(Affine({"gamma": 5.0, "beta": 5.0}, lambda x, own: own.beta + x * own.gamma), x, plain())
+    report = require_pass(Affine({"gamma": 5.0, "beta": 5.0}, lambda x, own: own.beta + x * own.gamma), x, plain())
+    assert "parameters were tied by their order: gamma to weight, beta to bias" in report.notes
+    with pytest.raises(oplab.DefinitionError, match="rename or reorder"):
+        check(Affine({"bias": 1.0, "gamma": 1.0}, None), x, plain())
     with pytest.raises(oplab.DefinitionError, match=r"\(gamma \[4\]\) are not those of Affine \(weight \[4\], bias"):
         check(Affine({"gamma": 1.0}, None), x, plain())
 
@@ -92,3 +95,14 @@ def test_running_statistics_are_varied_and_judged(device):
 
 def test_modules_beside_descriptions():
     require_pass(Block(), [oplab.floats("n 3", low=-3, high=3)], Block(), examples=6)
+
+
+def test_the_fast_path_of_a_transformer_layer_rounds_at_each_of_its_steps():
+    torch.manual_seed(0)
+    fast, slow = (nn.TransformerEncoderLayer(16, 4, 32, batch_first=True).eval() for _ in range(2))
+    require_pass(fast.half(), [torch.randn(2, 5, 16).half()], slow, order=0, vary=())
+
+
+def test_a_result_in_a_dict_goes_by_its_key():
+    failure = failure_of(lambda x: {"y": x, "h": 3 * x}, [torch.randn(4)], lambda x: {"y": x, "h": 2 * x})
+    assert failure.label == "output['h']"

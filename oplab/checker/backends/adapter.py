@@ -34,6 +34,7 @@ class Adapter:
     """The extra inputs that have no gradient."""
     owed: tuple[int, ...] = ()
     """The leaves of the inputs for which a gradient of `None` claims zeros."""
+    notes: tuple[str, ...] = ()
     mutated: Mutated | None = None
     labels: Mapping[int, str] = MappingProxyType({})
     """The results of the last call that have names of their own, by position."""
@@ -80,7 +81,13 @@ class Adapter:
         return name_of(function), signature_of(function)
 
     def _apply(self, arguments: tuple[Any, ...], attrs: dict[str, Any], extra: tuple[Any, ...]) -> list[Any]:
-        return outputs_in(self.function(*arguments, **attrs))
+        return self._flattened(self.function(*arguments, **attrs))
+
+    def _flattened(self, result: Any, flatten: Callable[[Any], list[Any]] | None = None) -> list[Any]:
+        flatten = flatten or outputs_in
+        keys = [key for key in sorted(result) for _ in flatten(result[key])] if type(result) is dict else []
+        self.labels = {at: f"output[{key!r}]" for at, key in enumerate(keys) if keys.count(key) == 1}
+        return flatten(result)
 
     def _own(self, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
         """The inputs that are arguments of the function."""

@@ -108,7 +108,7 @@ class Search:
         return self.completed(Findings(unrun=unrun))
 
     def completed(self, findings: Findings) -> Findings:
-        notes = [*dict.fromkeys(self.host.notes), *self.notes, *findings.notes]
+        notes = list(dict.fromkeys([*self.host.notes, *self.notes, *findings.notes]))
         if findings.interrupted:
             notes.append("interrupted" + (": a smaller example may exist" if findings.steps else ""))
         return replace(

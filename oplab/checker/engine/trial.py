@@ -151,12 +151,14 @@ class Trial:
             try:
                 self.judge_outputs(own, attempt, evidence)
             except Fault as fault:
-                self._require_same_draws()
+                self._require_same_draws(fault)
                 stale = next((each for each in (outputs, again) if _digests(each) == variants), [])
                 raise self._with_history(fault, outputs, again, has_variant, stale) from None
 
-    def _require_same_draws(self) -> None:
+    def _require_same_draws(self, fault: Fault) -> None:
         ours, theirs = self.runner.backend.draws, self.code.reference and self.code.reference.backend.draws
+        if theirs and not ours:
+            fault.message += "; only the reference draws from the framework's random numbers"
         if ours and theirs and ours != theirs:
             raise NotTried(
                 "the kernel draws other random numbers than the reference; turn dropout off, or pass the mask in",

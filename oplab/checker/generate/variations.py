@@ -94,7 +94,7 @@ class Variation:
     def _draw_layout(self, choices: Choices, role: Role) -> str | None:
         if "layouts" not in self.varied.vary or role.order == NEAR_GIVEN:
             return None
-        may_repeat = role.order == "any" and not role.total and "broadcast" in role.layouts
+        may_repeat = role.order == "any" and not (role.total or role.fixed) and "broadcast" in role.layouts
         return draw_layout(
             choices, role.name, [x for x in self.varied.layouts if may_repeat or x != "broadcast"] or ["C"]
         )
@@ -194,5 +194,8 @@ def _ratios(sizes: Mapping[str, int]) -> dict[str, tuple[str, int]]:
 def _near(rng: np.random.Generator, array: np.ndarray, role: Role) -> np.ndarray:
     """Of the size that it has, as a layer's output depends on that. Zeros and ones hide most faults."""
     values, noise = array.astype(widest(array.dtype)), rng.standard_normal(array.shape, np.float32)
-    moved = values * np.exp(noise / 2) if np.all(values.real > 0) else values + noise * (values.std() or 0.5)
+    if np.all(values.real > 0):  # A small variance is where an `eps` shows.
+        moved = values * np.exp(noise / 2 if rng.random() < 0.7 else -3 * abs(noise))
+    else:
+        moved = values + noise * (values.std() or 0.5)
     return np.asarray(moved if moved.dtype.kind == "c" else np.clip(moved, role.low, role.high), array.dtype)

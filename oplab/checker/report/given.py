@@ -7,10 +7,20 @@ import math
 from oplab.checker.engine.coverage import Coverage
 from oplab.checker.engine.reduction import Findings
 from oplab.checker.model.case import Case, Varied
+from oplab.checker.model.domain import Role
+from oplab.checker.model.structure import AS_GIVEN, CUMULATIVE, PROBABILITIES
 from oplab.types import dtype_name
 
 _ASPECTS = {"layout": "layouts", "size": "sizes"}
 _FINER = {"values": "low= and high=", "layouts": "layouts=", "sizes": "sizes="}
+_KEPT = {
+    AS_GIVEN: "as given, and no longer",
+    "distinct": "distinct",
+    "sorted": "sorted",
+    "lengths": "adding up to a size",
+    CUMULATIVE: "cumulative",
+    PROBABILITIES: "adding up to 1",
+}
 
 
 def yours(case: Case) -> str:
@@ -40,8 +50,14 @@ def rows(case: Case, given: Coverage, coverage: Coverage) -> dict[str, str]:
     found = {yours(case): "; ".join(filter(None, words))}
     if vary:
         found["also tried"] = f"{coverage.examples - 1} variations of {', '.join(vary)}, as below"
+        if kept := [f"{role.name} {_KEPT[kind]}" for role in example.roles if (kind := _kind(role)) in _KEPT]:
+            found["they keep"] = "; ".join(kept)
         found["to narrow them"] = f"vary={vary[:-1]!r}, or {', '.join(_FINER[each] for each in vary)}"
     return found
+
+
+def _kind(role: Role) -> str:
+    return AS_GIVEN if role.fixed else "lengths" if role.total and role.order == "any" else role.order
 
 
 def origin(case: Case, findings: Findings) -> list[str]:

@@ -172,7 +172,8 @@ class CodeWriter:
             return value.code(self.name_of)
         if name is None:
             name = self.assign(
-                getattr(value, "__name__", "function"), "...  # fill this in: it has no name to import it by"
+                getattr(value, "__name__", type(value).__name__.lower()),
+                "...  # fill this in: it has no name to import it by",
             )
         self.taken.add(name.partition(".")[0])
         return name

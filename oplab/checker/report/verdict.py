@@ -109,7 +109,11 @@ def _advice(findings: Findings) -> list[str]:
     if failure.part == "forward" and failure.kind == "wrote-input":
         return ["if the kernel works in place on purpose, say so with mutates="]
     if failure.part == "forward" and failure.kind == "dtype":
-        return [] if failure.example.earlier else ["if that dtype is intended, declare it with out="]
+        return (
+            []
+            if failure.example.earlier
+            else ["if that dtype is intended, declare it with out=, or as under autocast with precision="]
+        )
     if any(
         _is_far_from_one(failure.example.arrays[at], failure.example.roles[at])
         for at in failure.example.float_positions
@@ -220,8 +224,8 @@ def _skipped(case: Case, coverage: Coverage) -> list[str]:
     layouts = [f"layout {each}" for each in LAYOUTS if each in coverage.refused_layouts - coverage.layouts]
     if refused := layouts + sorted(coverage.refused):
         lines.append(f"not tried, as the kernel cannot take them: {'; '.join(refused)}")
-    if coverage.outside:
-        drawn = "variations" if isinstance(case.inputs, Varied) else "drawn examples"
+    if coverage.outside and (coverage.examples or not isinstance(case.inputs, Varied)):
+        drawn = "of the variations" if isinstance(case.inputs, Varied) else "drawn examples"
         lines.append(
             f"{coverage.outside.total()} {drawn} were left out, as when {coverage.outside.most_common(1)[0][0]}"
         )

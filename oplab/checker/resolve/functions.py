@@ -69,6 +69,7 @@ def with_claims(case: Case, request: Request, attributes: Sequence[str]) -> Case
         mutated = Mutated({at: case.argument_names[at] for at in mutates}) if mutates else None
         request = replace(request, target=(target := request.target.changed(mutated=mutated)))
         claims["kernel"] = replace(case.kernel, hook=replace(case.kernel.hook, function=target))
+        claims["notes"] = (*case.notes, *target.notes)
         claims["arithmetic"] = target.backend.arithmetic()
         claims["backward"] = Hook(target.backward, case.kernel.hook.attributes)
     if request.order == 0:

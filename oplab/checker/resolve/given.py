@@ -27,6 +27,9 @@ from oplab.types import TensorType, is_inexact
 
 _UNLIMITED = 1 << 31
 _MOST_FACTORS = 3
+_BY_CHANCE = 6
+"""n random indices under m are all distinct one time in twenty or more, if n² is under this many m."""
+_CORNER = 128
 _FEW = 4
 """So few elements show no structure."""
 
@@ -76,6 +79,7 @@ class _Reading:
         self.others = tuple(None if arrays_in(each) else each for each in example.inputs)
         self.numbers = [each for each in leaves([self.others, *example.attrs.values()]) if type(each) is int]
         self.fixed = {name for name, size in self.sizes.items() if size == 0 or LEAST_FOLLOWED > size in self.numbers}
+        self.writes = bool(case.mutates)
         self.bounds: dict[str, tuple[tuple[str, ...], ...]] = {}
         self.one_more: dict[str, str] = {}
         written = [at in case.mutates for at, each in enumerate(example.inputs) for _ in arrays_in(each)]
@@ -104,16 +108,25 @@ class _Reading:
             return replace(role, order=AS_GIVEN)
         if not len(others) and (lengths := self._lengths(array, role)):
             return lengths
-        role = replace(role, low=min(int(values.min()), 1), or_values=tuple(others.tolist()))
+        # With one axis they may be lengths, for which 0 may not be valid.
+        role = replace(role, low=min(int(values.min()), int(array.ndim < 2)), or_values=tuple(others.tolist()))
         shared = {name for each in self.example.roles if each.name != role.name for name in each.axes if name}
         self.bounds[role.name] = bounds = _products_above(
             role.high, {name: self.sizes[name] for name in sorted(shared)}
         )
         above = [names[0] for names in bounds if len(names) == 1 and self.sizes[names[0]] > role.high]
         is_distinct = 1 < values.size == np.unique(values).size
+        # A few of many are distinct by chance. Repeating one is safe unless the kernel writes where they point.
+        is_chance = values.size**2 < _BY_CHANCE * role.high and not self.writes
         is_sorted = values.size > 2 and bool(np.all(np.diff(values.astype(np.int64)) >= 0))
         order = (
-            AS_GIVEN if is_distinct and is_sorted else "distinct" if is_distinct else "sorted" if is_sorted else "any"
+            AS_GIVEN
+            if is_distinct and is_sorted
+            else "distinct"
+            if is_distinct and not is_chance
+            else "sorted"
+            if is_sorted
+            else "any"
         )
         below = min(
             [name for name in above if name not in role.axes] or above, key=self.sizes.__getitem__, default=None
@@ -179,12 +192,21 @@ def _float_structure(array: Any) -> str:
     values = array.sample(SAMPLE) if isinstance(array, Resident) else array
     if values.size <= _FEW or values.dtype.kind == "c":
         return "any"
+    if array.ndim > 1 and array.shape[-1] == array.shape[-2] > 2 and _is_triangular_or_symmetric(array):
+        return AS_GIVEN
     wide = values.astype(np.float64)
     if not np.isfinite(wide).all() or (wide.min() < wide.max() and np.all((wide == wide.min()) | (wide == wide.max()))):
         is_one_hot = wide.ndim > 1 and wide.min() == 0 and np.all(wide.sum(-1) == 1)
         return PROBABILITIES if is_one_hot else AS_GIVEN  # a mask
     slack = 8 * Precision.of(values.dtype).epsilon
     return PROBABILITIES if wide.min() >= 0 and wide.shape[-1] > 1 and np.all(abs(wide.sum(-1) - 1) < slack) else "any"
+
+
+def _is_triangular_or_symmetric(array: Any) -> bool:
+    shape = (*[1] * (array.ndim - 2), _CORNER, _CORNER)
+    corner = array.corner(shape) if isinstance(array, Resident) else array[tuple(map(slice, shape))]
+    x = corner.astype(np.float64)
+    return bool(x.min() < x.max()) and any(np.array_equal(x, each) for each in (np.triu(x), np.tril(x), x.mT))
 
 
 def _products_above(value: float, sizes: Mapping[str, int]) -> tuple[tuple[str, ...], ...]:

@@ -69,6 +69,7 @@ def _settings() -> list[Callable[[], Any]]:
         partial(torch.set_default_dtype, torch.get_default_dtype()),
         partial(torch.set_grad_enabled, torch.is_grad_enabled()),
         partial(torch.set_rng_state, torch.get_rng_state()),
+        partial(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled()),
         partial(_set_threads, torch.get_num_threads()),
         partial(_load, sorted(torch.ops.loaded_libraries)),
         partial(_set_device, torch.get_default_device(), torch.cuda.is_initialized() and torch.cuda.current_device()),

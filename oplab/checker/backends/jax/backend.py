@@ -138,7 +138,7 @@ class Jax(Backend):
 
 class JaxFunction(Adapter):
     def _apply(self, arguments: tuple[Any, ...], attrs: dict[str, Any], extra: tuple[Any, ...]) -> list[Any]:
-        return jax.tree.leaves(self.function(*arguments, **attrs))
+        return self._flattened(self.function(*arguments, **attrs), jax.tree.leaves)
 
 
 def _precision_for(inputs: Any) -> contextlib.AbstractContextManager[Any]:

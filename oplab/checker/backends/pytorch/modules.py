@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from oplab.checker.backends.adapter import Selection, outputs_in
+from oplab.checker.backends.adapter import Selection
 from oplab.checker.backends.pytorch.functions import TorchFunction
 from oplab.checker.backends.pytorch.tensors import to_array
 from oplab.errors import DefinitionError
@@ -65,8 +65,8 @@ class TorchModule(TorchFunction):
         state |= {name: each.clone() if name in self.frozen else each for name, each in given.items()}
         # Until the backward has run: a checkpoint calls the module again in it.
         self.backend.scope.enter_context(_replaced(self.function, {at: state[x] for at, x in self._places.items()}))
-        outputs = outputs_in(self.function(*arguments, **attrs))
-        self.labels = dict(enumerate(self.reported, len(outputs)))
+        outputs = self._flattened(self.function(*arguments, **attrs))
+        self.labels = {**self.labels, **dict(enumerate(self.reported, len(outputs)))}
         return [*outputs, *(self.function.get_buffer(name).detach() for name in self.reported)]
 
 
@@ -124,26 +124,28 @@ def tied(target: TorchModule, reference: TorchModule, reports_buffers: bool = Tr
             reported=[own[name] for name in reported],
         )
 
-    return with_state(target, {name: name for name in twins}), with_state(reference, twins)
+    renamed = [f"{name} to {twin}" for name, twin in parameters.items() if _plain(name) != _plain(twin)]
+    notes = (f"parameters were tied by their order: {', '.join(renamed)}",) if renamed else ()
+    return with_state(target, {name: name for name in twins}).changed(notes=notes), with_state(reference, twins)
 
 
 def _paired(ours: State, theirs: State) -> dict[str, str] | None:
-    """All of them, by name, or else by order and shape."""
+    """All of them by name, or else all by order and shape, unless that would part two namesakes."""
     if len(by_name := _namesakes(ours, theirs)) == len(ours) == len(theirs):
         return by_name
-    left = [name for name in ours if name not in by_name], [name for name in theirs if name not in by_name.values()]
-    if [ours[name].shape for name in left[0]] != [theirs[name].shape for name in left[1]]:
+    if [each.shape for each in ours.values()] != [each.shape for each in theirs.values()]:
         return None
-    twins = by_name | dict(zip(*left, strict=True))
-    return {name: twins[name] for name in ours}
+    by_order = dict(zip(ours, theirs, strict=True))
+    return by_order if by_name.items() <= by_order.items() else None
 
 
 def _namesakes(ours: State, theirs: State) -> dict[str, str]:
-    def plain(name: str) -> str:
-        return name.replace("_orig_mod.", "")  # `torch.compile` adds it
+    known = {(_plain(name), each.shape): name for name, each in theirs.items()}
+    return {name: known[key] for name, each in ours.items() if (key := (_plain(name), each.shape)) in known}
 
-    known = {(plain(name), each.shape): name for name, each in theirs.items()}
-    return {name: known[key] for name, each in ours.items() if (key := (plain(name), each.shape)) in known}
+
+def _plain(name: str) -> str:
+    return name.replace("_orig_mod.", "")  # `torch.compile` adds it
 
 
 def _is_constant(tensor: torch.Tensor) -> bool:

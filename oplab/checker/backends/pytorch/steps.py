@@ -64,8 +64,14 @@ _SELECTIONS = (
 
 @contextlib.contextmanager
 def noisy(noise: Noise) -> Iterator[None]:
-    with sdpa_kernel(SDPBackend.MATH), _Steps(noise):
-        yield
+    # Its fast path would show a whole transformer layer as one step.
+    was_fast = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        with sdpa_kernel(SDPBackend.MATH), _Steps(noise):
+            yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(was_fast)
 
 
 class _Steps(TorchDispatchMode):
