@@ -95,7 +95,9 @@ def grade(problem_file: Path, solution_file: Path, device: str, times: bool = Fa
         with contextlib.closing(Solution(start | {"solution": ""}, timeout, most_bytes)) as own:
             try:
                 return Grade(report, _timed([own, solution]))
-            except (Fault, NotTried) as error:
+            except NotTried as refusal:
+                return Grade(replace(report, skipped=[*report.skipped, f"timing: {refusal}"]))
+            except Fault as error:
                 return Grade(replace(report, verdict="inconclusive", summary=f"as it was timed, it {error}"))
 
 

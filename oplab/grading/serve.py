@@ -73,6 +73,8 @@ class Server:
         return {"written": written}, [*(blocks[at] for at in written), *outputs]
 
     def repeat(self, count: int) -> None:
+        if (launches := self.adapter.backend.launches) and launches.is_interpreted:
+            raise NotTried("it ran in Triton's interpreter")
         with torch.no_grad():
             for _ in range(count):
                 self.model(*self.problem.inputs)

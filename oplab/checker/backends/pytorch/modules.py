@@ -130,12 +130,14 @@ def tied(target: TorchModule, reference: TorchModule, reports_buffers: bool = Tr
 
 
 def _paired(ours: State, theirs: State) -> dict[str, str] | None:
-    """All of them by name, or else all by order and shape, unless that would part two namesakes."""
+    """All of them by name, or else all by their order among those of one shape, unless that would part two namesakes."""
     if len(by_name := _namesakes(ours, theirs)) == len(ours) == len(theirs):
         return by_name
-    if [each.shape for each in ours.values()] != [each.shape for each in theirs.values()]:
+    shapes = [{name: tuple(each.shape) for name, each in state.items()} for state in (ours, theirs)]
+    if sorted(shapes[0].values()) != sorted(shapes[1].values()):
         return None
-    by_order = dict(zip(ours, theirs, strict=True))
+    twins = dict(zip(*(sorted(each, key=each.__getitem__) for each in shapes), strict=True))
+    by_order = {name: twins[name] for name in ours}
     return by_order if by_name.items() <= by_order.items() else None
 
 
