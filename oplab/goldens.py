@@ -23,8 +23,8 @@ from oplab.checker.generate.sources import Proposal, Source
 from oplab.checker.judge.oracle import Arrays, Oracle, opaque
 from oplab.checker.judge.outputs import fault_for
 from oplab.checker.judge.results import first_wrong
-from oplab.checker.model.case import Effort, Varied
-from oplab.checker.model.failure import Failure, Fault, NotTried, output_labels
+from oplab.checker.model.case import Case, Effort, Varied
+from oplab.checker.model.failure import Failure, Fault, NotTried, Obstructed, output_labels
 from oplab.checker.report.verdict import raise_for, report_of
 from oplab.checker.resolve.cases import cases_for
 from oplab.checker.resolve.request import Request
@@ -59,8 +59,8 @@ def verify_golden(
     arguments are those of `check`; `examples` is the number of calls to record.
     """
     __tracebackhide__ = True
-    request = replace(Request(target, inputs, **keywords), vary=())
-    cases = cases_for(request)
+    request = Request(target, inputs, **{"vary": (), **keywords})
+    cases = [_as_given(case) for case in cases_for(request)]
     effort = replace(request.effort(cases[0], request.seed or 0), examples=request.examples or _CALLS, executor=None)
     if is_recording() if record is None else record:
         raise_for(check(target, inputs, **{"vary": (), **keywords}))
@@ -68,6 +68,13 @@ def verify_golden(
     elif not Path(path).exists():
         raise FileNotFoundError(f"there is no golden {path}; record it with record=True or {RECORD_VARIABLE}=1")
     calls, notes = load(path), list[str]()
+
+    skipped = ["second derivative: a golden holds none, so it is judged only on recording"] * (request.order == 2)
+    if not any(each is not None for call in calls for each in call.gradients):
+        if request.backward or request.reference_backward:
+            raise DefinitionError(f"{path} holds no gradients to compare backward= with; record it again")
+        if cases[0].backward and any(call.example.float_positions for call in calls):
+            skipped.append(f"backward: {path} holds no gradients; record it again to compare those too")
 
     def first_change(host: Host) -> Failure | None:
         notes[:] = host.notes
@@ -84,7 +91,12 @@ def verify_golden(
         if failure := on_a_host(case, effort, first_change):
             raise_for(report_of(case.name, failure))
     summary = f"unchanged on the {len(calls)} call(s) in {path}"
-    return Report(cases[0].name, "pass", summary, effort.seed, len(calls), notes=notes)
+    return Report(cases[0].name, "pass", summary, effort.seed, len(calls), skipped=skipped, notes=notes)
+
+
+def _as_given(case: Case) -> Case:
+    """`vary=` is for the check before recording. Only the arrays themselves are recorded."""
+    return replace(case, inputs=replace(case.inputs, vary=())) if isinstance(case.inputs, Varied) else case
 
 
 def _forward(trial: Trial) -> list[np.ndarray]:
@@ -130,6 +142,8 @@ def _compared(host: LocalHost, example: Example, call: Call, source: str) -> Fai
             if not host.case.backward:
                 raise DefinitionError(f"{source} holds gradients too; pass backward=, or record it again")
             _require_same_gradients(trial, call.gradients, source)
+    except Obstructed as obstacle:
+        raise DefinitionError(f"{source} could not be compared: {obstacle}") from None
     except NotTried as refusal:
         return Failure(trial.example, part, "raised", f"a call in {source} is no longer accepted: {refusal}")
     except Fault as fault:

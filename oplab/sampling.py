@@ -14,7 +14,7 @@ from oplab.checker.generate.filling import Unsatisfiable
 from oplab.checker.generate.recipe import Content, InputSpace, Recipe
 from oplab.checker.model.example import Example
 from oplab.checker.resolve import graphs
-from oplab.errors import InputError
+from oplab.errors import DefinitionError, InputError
 from oplab.graph import Graph
 from oplab.operators import Operator
 from oplab.operators.operator import REQUIRED
@@ -52,6 +52,8 @@ def sample(target: Operator | Graph, *, seed: int = 0, attrs: Mapping[str, Any] 
 
 
 def _recipes(target: Operator | Graph, seed: int, attrs: Mapping[str, Any]) -> Iterator[Recipe]:
+    if unknown := attrs.keys() - (() if isinstance(target, Graph) else target.attributes):
+        raise DefinitionError(f"sample: {target.name} has no attribute {min(unknown)!r}; take it out of attrs=")
     if isinstance(target, Graph):
         signatures, names = graphs.signatures(target, fixed=True), [value.name for value in target.inputs]
     else:

@@ -8,7 +8,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from oplab.errors import DTypeError
+from oplab.errors import DTypeError, InputError
 
 Shape = tuple[int | None, ...]
 
@@ -27,6 +27,20 @@ def as_dtype(dtype: Any) -> np.dtype:
         return np.dtype(dtype)
     except (TypeError, ValueError, SyntaxError):
         raise DTypeError(f"{dtype!r} is not a dtype; use a name such as 'float32', 'bfloat16' or 'int64'") from None
+
+
+def unmasked(value: Any) -> Any:
+    """`value`, unless NumPy would drop a mask in making a plain array of it."""
+    if isinstance(value, list | tuple):
+        if any(issubclass(kind, list | tuple | np.ndarray) for kind in set(map(type, value))):
+            for each in value:
+                unmasked(each)
+    elif isinstance(value, np.ndarray) and type(value) is not np.ndarray and np.ma.is_masked(value):
+        raise InputError(
+            f"a masked array hides {np.ma.count_masked(value)} of its {value.size} elements, and oplab has no masks; "
+            "use x.filled(value) or x.compressed()"
+        )
+    return value
 
 
 def is_float(dtype: np.dtype) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import json
 import shlex
 from collections.abc import Generator, Iterator
@@ -18,6 +19,7 @@ from pytest_oplab.store import Store, fingerprint, read
 
 if TYPE_CHECKING:
     from oplab import Counterexample, Report
+    from oplab.checker.model.settings import Saved
 
 
 @dataclass
@@ -26,8 +28,10 @@ class Record:
 
     reports: list[dict[str, Any]] = field(default_factory=list)
     """The fields of each `Report`, with its file in place of the counterexample."""
-    matched: list[str] = field(default_factory=list)
-    """The files that were handed to a check."""
+    ran: list[str] = field(default_factory=list)
+    """The files that a check ran."""
+    left_out: dict[str, str] = field(default_factory=dict)
+    """By file, why a check that it belongs to did not."""
     damaged: dict[str, str] = field(default_factory=dict)
     """By file, why it does not open."""
 
@@ -57,8 +61,9 @@ class Recorder:
         hooks = {"saved": self._saved, "verified": self._verified}
         self.stack.enter_context(settings.using(profile=self.profile, seed=self.seed, **hooks))
 
-    def _saved(self, name: str) -> Iterator[Counterexample]:
+    def _saved(self, name: str) -> Iterator[Saved]:
         from oplab import FormatError
+        from oplab.checker.model.settings import Saved
 
         for path in self.store.files_for(self.test.id):
             try:
@@ -67,9 +72,14 @@ class Recorder:
                 self.test.record.damaged[str(path)] = str(error)
                 continue
             if found.name == name:
-                self.test.record.matched.append(str(path))
                 self.test.known.setdefault(fingerprint(found), path)
-                yield found
+                yield Saved(found.example, functools.partial(self._tried, path))
+
+    def _tried(self, path: Path, why_not: str | None) -> None:
+        if why_not is None:
+            self.test.record.ran.append(str(path))
+        else:
+            self.test.record.left_out[str(path)] = why_not
 
     def _verified(self, report: Report) -> str | None:
         from oplab import FormatError

@@ -49,6 +49,10 @@ class Store:
         return path
 
 
+def has_owner(path: str) -> bool:
+    return bool(_OWNER.search(path))
+
+
 def read(path: Path) -> Counterexample:
     from oplab.checker.report import saving
 

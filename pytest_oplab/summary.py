@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from pytest_oplab.recorder import Record, shown
-from pytest_oplab.store import Store, read
+from pytest_oplab.store import Store, has_owner, read
 
 if TYPE_CHECKING:
     from _pytest.terminal import TerminalReporter
@@ -27,12 +27,15 @@ class Summary:
         if text := getattr(report, "oplab", None):
             record = Record(**json.loads(text))
             self.whole.reports += record.reports
-            self.whole.matched += record.matched
+            self.whole.ran += record.ran
+            self.whole.left_out |= record.left_out
             self.whole.damaged |= record.damaged
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         # A regression case that could not run must not leave the run green.
-        is_complete = not any(Path(path).is_relative_to(self.store.regressions) for path in self.whole.damaged)
+        # One that belongs to no test may be for a check that was deselected.
+        owed = [*self.whole.damaged, *filter(has_owner, self._left_out())]
+        is_complete = not any(Path(path).is_relative_to(self.store.regressions) for path in owed)
         if file := self.config.getoption("oplab_html"):
             try:
                 self._write_html(self.config.invocation_params.dir / file)
@@ -42,10 +45,15 @@ class Summary:
         if not is_complete and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
+    def _left_out(self) -> dict[str, str]:
+        """The regression cases that were handed to checks, of which none ran them."""
+        never_ran = set(map(str, self.store.committed)) - set(self.whole.ran)
+        return {path: reason for path, reason in self.whole.left_out.items() if path in never_ran}
+
     def _write_html(self, path: Path) -> None:
         from oplab import Report
-        from oplab.formats.files import write_atomically
         from oplab.views import html_report
+        from oplab.writing import write_atomically
 
         reports = []
         for fields in sorted(self.whole.reports, key=lambda fields: fields["name"]):
@@ -60,6 +68,8 @@ class Summary:
             terminalreporter.section("oplab")
         for problem in self.whole.damaged.values():
             terminalreporter.line(f"NOT TRIED  {problem}", red=True)
+        for path, reason in self._left_out().items():
+            terminalreporter.line(f"NOT TRIED  {shown(self.config, Path(path))}: {reason}", red=True)
         for line in lines:
             terminalreporter.line(line)
 
@@ -74,9 +84,9 @@ class Summary:
     def _regressions(self) -> Iterator[str]:
         if not (cases := self.store.committed):
             return
-        matched = set(self.whole.matched)
-        unmatched = [path for path in cases if str(path) not in matched]
+        ran = set(self.whole.ran)
+        unmatched = [path for path in cases if str(path) not in ran]
         hint = "; -v lists the others" if unmatched and self.config.get_verbosity() < 1 else ""
-        yield f"{len(cases) - len(unmatched)} of {len(cases)} regression cases belong to a check that ran{hint}"
+        yield f"{len(cases) - len(unmatched)} of {len(cases)} regression cases ran{hint}"
         if not hint:
             yield from (f"  not run: {shown(self.config, path)}" for path in unmatched)

@@ -10,13 +10,15 @@ import numpy as np
 
 from oplab.autodiff.graphs import Selection, gradient_graph
 from oplab.autodiff.sweep import Sweep
+from oplab.autodiff.tape import Tape
 from oplab.errors import DefinitionError, DTypeError, InputError
 from oplab.graph import Graph, Node, Value
 from oplab.nesting import leaves, map_leaves, with_leaves
 from oplab.operators import SparseGradient, registry
 from oplab.operators.operands import Symbol
 from oplab.runtime import devices, execution
-from oplab.runtime.tracing import Tape, as_argument, parameter_names
+from oplab.runtime.tensor import Tensor
+from oplab.runtime.tracing import as_argument, parameter_names
 from oplab.types import TensorType, format_shape, is_float, shapes_agree
 
 
@@ -24,7 +26,7 @@ def vjp(f: Callable[..., Any], *arrays: Any, sparse: bool = False) -> tuple[Any,
     """Runs `f`, and returns its output with a pullback: from the output's gradient to a tuple of the arrays'.
 
     An unused array gets zeros, and one that is not a float gets `None`. With `sparse`, a gradient that has only some
-    rows stays a `SparseGradient`. The pullback reads `arrays` again, so leave them as they are until it has run.
+    rows stays a `SparseGradient`. What the pullback needs of `arrays` is copied, so they may be reused.
 
     >>> import numpy as np, oplab
     >>> y, pullback = oplab.vjp(lambda x: x * x, np.float32([1, 3]))
@@ -35,13 +37,13 @@ def vjp(f: Callable[..., Any], *arrays: Any, sparse: bool = False) -> tuple[Any,
     if isinstance(f, Graph):
         arguments = with_leaves(arguments, execution.bind(f, arrays, {}))
     with Tape() as tape:
-        inputs = map_leaves(tape.watch, arguments)
-        outputs = map_leaves(lambda result: tape.value_of(as_argument(result)), f(*inputs))
+        inputs = map_leaves(tape.value_of, arguments)
+        outputs = map_leaves(lambda result: tape.value_of(as_argument(result)), f(*tape.arguments(inputs, arrays)))
     if not leaves(outputs):
         raise DefinitionError(
             f"{getattr(f, '__name__', f)} returned no tensor, so it has no gradient; return the result"
         )
-    targets = [tracer.value for tracer in leaves(inputs) if is_float(tracer.dtype)]
+    targets = [value for value in leaves(inputs) if is_float(value.dtype)]
 
     def place(node: Node, tensor: Any) -> Any:
         return devices.beside(tape.data[node.output_values[0]], tensor)
@@ -51,7 +53,7 @@ def vjp(f: Callable[..., Any], *arrays: Any, sparse: bool = False) -> tuple[Any,
         for value, seed in _seeds(outputs, grad):
             sweep.add(value, seed)
         sweep.run(tape.graph.nodes)
-        return map_leaves(lambda x: _owned(sweep.total(x.value, sparse)) if is_float(x.dtype) else None, inputs)
+        return map_leaves(lambda x: _owned(sweep.total(x, sparse)) if is_float(x.dtype) else None, inputs)
 
     return map_leaves(lambda value: _owned(tape.data[value]), outputs), pullback
 
@@ -60,7 +62,7 @@ def _owned(tensor: Any) -> Any:
     """A copy that the caller may write into without changing the tape, or another result."""
     if isinstance(tensor, SparseGradient):
         return SparseGradient(_owned(tensor.indices), _owned(tensor.values))
-    return tensor if isinstance(tensor, Symbol) else np.array(tensor)
+    return tensor.copy() if isinstance(tensor, Tensor) else tensor if isinstance(tensor, Symbol) else np.array(tensor)
 
 
 def _seeds(outputs: Any, grad: Any) -> list[tuple[Value, Any]]:

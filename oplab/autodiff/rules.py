@@ -22,11 +22,16 @@ def apply_rule(
     operator, inputs, attrs = node.bound()
     if operator.gradient_rule is None:
         raise DefinitionError(f"{operator.name} has no gradient; add one with @{operator.name}.gradient")
+    arguments = upstream, map_leaves(read, node.outputs), map_leaves(read, inputs)
+    if not operator.built_in:  # It may work in place, on what other rules have yet to read.
+        arguments = map_leaves(lambda each: each.copy(), arguments)
     try:
-        answer = operator.gradient_rule((upstream, map_leaves(read, node.outputs), map_leaves(read, inputs)), attrs)
+        answer = operator.gradient_rule(arguments, attrs)
     except Exception as error:
         error.add_note(f"in the gradient rule of {operator.name}")
         raise
+    if not operator.built_in:  # It may answer in a buffer that it uses again.
+        answer = map_leaves(lambda each: each.copy() if isinstance(each, np.ndarray) else each, answer)
     return [
         (value, _checked(operator, name, value, gradient))
         for name, value, gradient in _paired(operator, inputs, answer)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import itertools
+import math
 import pickle
 import zipfile
 import zlib
@@ -16,7 +17,7 @@ from google.protobuf.message import DecodeError
 
 from oplab.caffe2.proto.caffe2_pb2 import OperatorDef
 from oplab.errors import FormatError
-from oplab.formats.files import write_atomically
+from oplab.writing import write_atomically
 
 MAX_MEMBER_BYTES = 2**28
 
@@ -85,8 +86,11 @@ def _array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
     data = _member(archive, f"{name}.npy")
     file = io.BytesIO(data)
     np.lib.format.read_magic(file)
-    if np.lib.format.read_array_header_1_0(file)[2].hasobject:
+    shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+    if dtype.hasobject:
         return _Unpickler(file, encoding="bytes").load().array
+    if math.prod(shape) * max(dtype.itemsize, 1) > len(data):
+        raise FormatError(f"{name} has {len(data)} bytes, too few for the shape {list(shape)} that it declares")
     return np.load(io.BytesIO(data))
 
 

@@ -6,16 +6,16 @@ import hashlib
 import json
 import os
 import re
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from oplab.checker.engine.coverage import PARTS
 from oplab.checker.engine.scan import Scan
-from oplab.checker.judge.evidence import Evidence, Measured
 from oplab.checker.model import settings
+from oplab.checker.model.case import Case
 from oplab.checker.model.report import Counterexample
 from oplab.errors import DefinitionError, FormatError
+from oplab.workers.digest import digest_of
+from oplab.writing import write_atomically
 
 VERSION = 2
 
@@ -28,6 +28,8 @@ class Folder:
         self.examples = examples
         self.seed = settings.current().chosen_seed() if seed is None else seed
         self.targets: dict[str, Any] = {}
+        self._code: str | None = None
+        """The digest of the target whose turn it is."""
         if self.folder is None:
             return
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -42,9 +44,6 @@ class Folder:
             state = json.loads(self.path.read_bytes())
             files.require_version(self.path, "campaign", state["version"], VERSION)
             self.seed, examples, self.targets = int(state["seed"]), state["examples"], dict(state["targets"])
-            if state["version"] == 1:
-                for target in self.targets.values():
-                    _upgrade(target["coverage"])
         except FormatError:
             raise
         except (ValueError, KeyError, TypeError, RecursionError) as error:
@@ -69,31 +68,33 @@ class Folder:
             paths = (self.folder / f"{self._stem(found.name)}-{number:03}.oplab" for number in range(1, 1 << 31))
             found.save(next(path for path in paths if not path.exists()))
 
-    def restore(self, name: str, scan: Scan) -> list[str]:
-        """Gives what the report should say of it."""
-        if not (state := self.targets.get(name)):
+    def restore(self, case: Case, seed: int, scan: Scan) -> list[str]:
+        """Progress belongs to the code that earned it. Gives what the report should say of it."""
+        self._code = digest_of((case, seed)) if self.folder else None
+        if not (state := self.targets.get(case.name)):
             return []
+        if not (self._code and isinstance(state, dict) and state.get("code") == self._code):
+            return ["started again, as the examples that ran earlier may have run on other code"]
         try:
             scan.drawn, scan.failed = int(state["drawn"]), int(state["failed"])
             scan.coverage.absorb(state["coverage"])
         except (ValueError, KeyError, TypeError) as error:
             raise self._damaged(error) from None
-        return [f"resumed: {scan.coverage.examples} of the examples ran earlier, on the code as it was then"]
+        return [f"resumed: {scan.coverage.examples} of the examples ran earlier, on the same code"]
 
     def _damaged(self, error: Exception) -> FormatError:
         return FormatError(f"{self.path} is damaged ({error!r}); delete it to start again, keeping the findings")
 
     def record(self, name: str, scan: Scan) -> None:
-        from oplab.formats import files
-
         if self.folder:
             self.targets[name] = {
+                "code": self._code,
                 "drawn": scan.drawn,
                 "failed": scan.failed,
                 "coverage": scan.coverage.as_data(),
             }
             state = {"version": VERSION, "seed": self.seed, "examples": self.examples, "targets": self.targets}
-            files.write_atomically(self.path, json.dumps(state).encode())
+            write_atomically(self.path, json.dumps(state).encode())
 
     def forget(self, name: str) -> None:
         self.targets.pop(name, None)
@@ -101,14 +102,3 @@ class Folder:
     def finish(self) -> None:
         if self.folder:
             self.path.unlink(missing_ok=True)
-
-
-def _upgrade(coverage: dict[str, Any]) -> None:
-    """From version 1, whose resolutions were measured on any example, and which had no second derivatives."""
-    coverage["filled"] = coverage["examples"]
-    for part in PARTS:
-        old = coverage["evidence"].get(part)
-        evidence = Evidence(judged=old["judged"], skipped=Counter(old["skipped"])) if old else Evidence()
-        if old and old["resolution"] < 1:
-            evidence.others = Measured(old["resolution"], count=1)
-        coverage["evidence"][part] = evidence.as_data()

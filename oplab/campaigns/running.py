@@ -22,7 +22,7 @@ from oplab.checker.engine.search import Search
 from oplab.checker.execute.watch import quietly
 from oplab.checker.model import settings
 from oplab.checker.model.case import Effort
-from oplab.checker.model.failure import Failure
+from oplab.checker.model.failure import Failure, Skipped
 from oplab.checker.report import replay
 from oplab.checker.report.verdict import failing_report
 from oplab.checker.resolve.cases import cases_for
@@ -62,7 +62,7 @@ def campaign(
         )
     if workers is not None and not (isinstance(workers, int) and workers >= 1):
         raise DefinitionError(f"campaign: workers must be a whole number of 1 or more, got {workers!r}")
-    kept = Folder(folder, seed, examples or settings.PROFILES["thorough"].examples)
+    kept = Folder(folder, seed, settings.PROFILES["thorough"].examples if examples is None else examples)
     common = {"seed": kept.seed, "examples": kept.examples, "seconds": seconds, "variables": replay.caller_variables()}
     requests = [Request(**{**common, **(each if isinstance(each, Mapping) else {"target": each})}) for each in targets]
     cases = [(case, request) for request in requests for case in cases_for(request)]
@@ -71,7 +71,9 @@ def campaign(
     reports = {}
     with quietly(), contextlib.closing(LocalWorkers(workers)) as local:
         for case, request in cases:
-            effort = replace(request.effort(case, kept.seed), executor=executor or local)
+            effort = replace(
+                request.effort(case, request.chosen_seed()), executor=request.executor or executor or local
+            )
             reports[case.name] = on_a_host(case, effort, partial(_pursue, request, effort, kept), local.pool)
             if reports[case.name][-1].interrupted:
                 return reports
@@ -96,10 +98,12 @@ def _pursue(request: Request, effort: Effort, folder: Folder, host: Host) -> lis
         if report.interrupted:
             raise KeyboardInterrupt
 
-    search.notes += folder.restore(case.name, search.scan)
+    search.notes += folder.restore(case, effort.seed, search.scan)
     try:
         for found in folder.saved(case.name):
-            if search.retry(found.example):
+            if isinstance(outcome := search.retry(found.example), Skipped):
+                search.notes.append(f"a finding in {folder.folder} was not run: {outcome}")
+            elif isinstance(outcome, Failure):
                 found._call = request.target, request.keywords()
                 reports.append(failing_report(found, effort.seed))
         with search.running(), contextlib.closing(search.scan.batches()) as batches:
@@ -113,7 +117,7 @@ def _pursue(request: Request, effort: Effort, folder: Folder, host: Host) -> lis
     except KeyboardInterrupt:
         return [*reports, report_on(case, request, search.completed(Findings(interrupted=True)), effort.seed)]
     if not reports and search.scan.failed:
-        # The kernel was repaired between the runs, so what the first one saw is void.
+        # Its findings no longer fail, or are gone, so what the first run saw is void.
         folder.forget(case.name)
         return _pursue(request, effort, folder, host)
     return reports or [report_on(case, request, search.without_failure(), effort.seed)]

@@ -143,7 +143,7 @@ def run(request: Request, finds_node: bool = True, has_replay: bool = True) -> R
 
 def _search(case: Case, request: Request, seed: int) -> Findings:
     effort, recall = request.effort(case, seed), settings.current().saved
-    saved = [found.example for found in recall(case.name)] if recall and not case.is_replay else []
+    saved = list(recall(case.name)) if recall and not case.is_replay else []
     return on_a_host(case, effort, lambda host: Search(host, effort).run(saved))
 
 

@@ -54,7 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def write(path: Path, text: str) -> None:
-    from oplab.formats.files import write_atomically
+    from oplab.writing import write_atomically
 
     write_atomically(path, text.encode(errors="backslashreplace"))
 

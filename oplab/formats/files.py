@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import os
-import secrets
-import shutil
+import re
 import struct
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from google.protobuf.message import DecodeError, EncodeError, Message
 
 from oplab.errors import FormatError, OplabError
+from oplab.formats.limits import require_affordable
+from oplab.writing import write_atomically
 
 Parsed = TypeVar("Parsed", bound=Message)
 PathLike = str | os.PathLike[str]
@@ -40,27 +40,9 @@ def write(path: PathLike, kind: str, version: int, message: Message) -> None:
         payload = None
     if payload is None or len(payload) > MAX_PAYLOAD:
         raise FormatError(f"{path}: this {kind} is over the 2 GiB that one file holds; save it in parts")
+    require_affordable(path, message, len(payload))
     header = _HEADER.pack(MAGIC, kind.encode("ascii"), version, len(payload))
     write_atomically(path, header, _CHECKSUM.pack(zlib.crc32(payload, zlib.crc32(header))), payload)
-
-
-def write_atomically(path: PathLike, *chunks: bytes) -> None:
-    """Writes the whole file or, if that fails, leaves any earlier one as it was."""
-    target = Path(os.path.realpath(path))
-    partial = target.with_name(f".oplab-{secrets.token_hex(8)}.partial")
-    try:
-        with partial.open("xb") as file:
-            file.writelines(chunks)
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, partial)
-        partial.replace(target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-    finally:
-        if partial.exists():
-            partial.unlink()
 
 
 def has_envelope(path: PathLike) -> bool:
@@ -70,7 +52,8 @@ def has_envelope(path: PathLike) -> bool:
 
 
 def _resembles_magic(start: bytes) -> bool:
-    return b"OPLAB" in start[: len(MAGIC)] or MAGIC.startswith(start)
+    """A conversion drops the first byte, or makes up to three of it. A comment in a text graph may look like that."""
+    return bool(re.match(rb"[^#]{0,3}OPLAB", start)) or MAGIC.startswith(start)
 
 
 def read(path: PathLike) -> Contents:
@@ -82,13 +65,19 @@ def read(path: PathLike) -> Contents:
             raise FormatError(f"{path} was converted as if it were text; copy it again in binary mode")
         if len(checksum) < _CHECKSUM.size:
             raise FormatError(f"{path} is truncated: it has only {len(header + checksum)} bytes; save or copy it again")
+        _, kind, version, length = _HEADER.unpack(header)
+        require_size(path)
         payload = file.read()
-    _, kind, version, length = _HEADER.unpack(header)
     if len(payload) < length:
         raise FormatError(f"{path} is truncated: it has {len(payload)} of its {length} bytes; save or copy it again")
     if checksum != _CHECKSUM.pack(zlib.crc32(payload, zlib.crc32(header))):
         raise FormatError(f"{path} is damaged: its checksum does not match; save or copy it again")
     return Contents(kind.rstrip(b"\0").decode("ascii", "replace"), version, payload)
+
+
+def require_size(path: PathLike) -> None:
+    if (size := os.path.getsize(path)) > _HEADER.size + _CHECKSUM.size + MAX_PAYLOAD:
+        raise FormatError(f"{path} has {size:,} bytes, so it is not an oplab file: those have 2 GiB at most")
 
 
 def load(path: PathLike, kind: str, newest: int, message: Parsed) -> Parsed:
@@ -101,6 +90,7 @@ def load(path: PathLike, kind: str, newest: int, message: Parsed) -> Parsed:
         message.ParseFromString(contents.payload)
     except DecodeError as error:
         raise FormatError(f"{path} is damaged: {error}") from None
+    require_affordable(path, message, len(contents.payload))
     return message
 
 

@@ -14,6 +14,7 @@ from oplab.errors import FormatError
 from oplab.formats import files
 from oplab.formats.files import PathLike, converting
 from oplab.formats.graph_pb2 import Graph as Message
+from oplab.formats.limits import require_affordable
 from oplab.formats.tensors import (
     MAX_DEPTH,
     decode_attribute,
@@ -28,6 +29,7 @@ from oplab.graph.graph import from_record
 from oplab.graph.records import GraphRecord, NodeRecord, ValueRecord, record
 from oplab.nesting import leaves
 from oplab.types import TensorType
+from oplab.writing import write_atomically
 
 KIND = "graph"
 VERSION = 1
@@ -37,7 +39,7 @@ _UNKNOWN_SIZE = -1
 
 def save_graph(graph: Graph, path: PathLike) -> None:
     if Path(path).suffix.lower() in TEXT_SUFFIXES:
-        files.write_atomically(path, graph_to_text(graph).encode())
+        write_atomically(path, graph_to_text(graph).encode())
     else:
         files.write(path, KIND, VERSION, encode_graph(graph))
 
@@ -48,6 +50,7 @@ def load_graph(path: PathLike) -> Graph:
         message = files.load(path, KIND, VERSION, Message())
         with converting(str(path)):
             return decode_graph(message)
+    files.require_size(path)
     data = Path(path).read_bytes()
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise FormatError(f"{path} is UTF-16 text; save it as UTF-8")
@@ -78,6 +81,7 @@ def graph_from_text(text: str, source: str = "the text") -> Graph:
     if not message.version:
         raise FormatError(f"{source} is not an oplab graph: it lacks the line `version: {VERSION}`")
     files.require_version(source, KIND, message.version, VERSION)
+    require_affordable(source, message, len(text))
     with converting(source):
         return decode_graph(message)
 

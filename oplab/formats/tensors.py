@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import math
+import mmap
 import re
 from typing import Any
 
@@ -13,7 +15,7 @@ from oplab.errors import FormatError
 from oplab.formats.tensor_pb2 import Attribute, Tensor
 from oplab.layout import ALIGNMENT, Layout
 from oplab.nesting import Record
-from oplab.types import dtype_name, format_shape
+from oplab.types import dtype_name, format_shape, unmasked
 
 MAX_DEPTH = 16
 """How deeply an attribute's tuples and lists may nest."""
@@ -42,7 +44,7 @@ def decode_dtype(name: str) -> np.dtype:
 
 def encode_tensor(array: np.ndarray) -> Tensor:
     """An array's exact bytes and layout. A view too sparse for `decode_tensor` to allocate is stored in C order."""
-    dtype = encode_dtype(array.dtype)
+    dtype = encode_dtype(unmasked(array).dtype)
     layout = Layout.of(array)
     data = array[_distinct(layout)].tobytes()
     if not _affordable(layout, array.shape, array.dtype, len(data)):
@@ -69,10 +71,21 @@ def decode_tensor(message: Tensor) -> np.ndarray:
         raise FormatError(f"{described} has the strides {list(layout.strides)}, which span far more than its data")
     if not data:
         return np.empty(shape, dtype)
-    array, buffer = layout.allocate(shape, dtype)
-    buffer.view(np.uint8).fill(0)
+    _, first, length = layout.extent(shape, dtype.itemsize)
+    size, strides = length * dtype.itemsize, tuple(stride * dtype.itemsize for stride in layout.strides)
+    # The gaps of a mapping take no memory. NumPy's zeros would ask for huge pages, which fill them.
+    is_sparse = size > max(_GAP_FACTOR * len(data), mmap.PAGESIZE)
+    buffer = np.frombuffer(_mapping(size), np.uint8) if is_sparse else np.zeros(size, np.uint8)
+    array = np.ndarray(shape, dtype, buffer, first * dtype.itemsize, strides)
     array[_distinct(layout)] = np.frombuffer(data, dtype).reshape(stored)
     return array
+
+
+def _mapping(size: int) -> mmap.mmap:
+    memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    with contextlib.suppress(AttributeError, OSError):  # Only Linux has huge pages that it uses unasked.
+        memory.madvise(mmap.MADV_NOHUGEPAGE)
+    return memory
 
 
 def _distinct(layout: Layout) -> tuple[Any, ...]:

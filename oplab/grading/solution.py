@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from oplab.checker.backends.numpy.backend import NUMPY
+from oplab.checker.backends.errors import is_sticky
 from oplab.checker.model.example import arrays_in
 from oplab.checker.model.failure import Fault, NotTried
 from oplab.grading import messages
@@ -97,7 +97,7 @@ class Solution:
         if "kind" not in reply:
             return reply, results
         message = str(reply.get("message"))
-        if NUMPY.is_fatal(Exception(message)):
+        if is_sticky(Exception(message)):
             raise self._ended(message)
         if reply["kind"] == "refused":
             raise NotTried(message)

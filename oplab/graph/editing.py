@@ -14,7 +14,7 @@ from oplab.graph.names import Namespace
 from oplab.graph.nodes import Node, Value
 from oplab.nesting import leaves, map_leaves
 from oplab.operators import Operator, registry
-from oplab.types import TensorType
+from oplab.types import TensorType, unmasked
 
 
 class Structure:
@@ -99,7 +99,7 @@ class Structure:
 
     def constant(self, array: Any, name: str | None = None) -> Value:
         """Adds a value that holds a copy of `array`."""
-        data = np.array(array, order="C")
+        data = np.array(unmasked(array), order="C")
         value = self.create_value(self._values.unique("constant") if name is None else name, TensorType.of(data))
         value.data = data
         return value

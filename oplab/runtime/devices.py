@@ -15,7 +15,7 @@ from oplab.errors import DeviceError, InputError
 from oplab.nesting import leaves, map_leaves
 from oplab.operators.operator import require_device_name
 from oplab.runtime.tensor import Tensor
-from oplab.types import BFLOAT16, TensorType, kind_of
+from oplab.types import BFLOAT16, TensorType, kind_of, unmasked
 
 _INSTALL = "pip install 'oplab[cuda]'"
 _DEFAULT_STREAM = 1
@@ -96,6 +96,12 @@ class DeviceArray(Tensor):
         on(self.device, cuda.movement.copy)(self, copy)
         return copy
 
+    def _overwritten(self, result: Any) -> DeviceArray:
+        if type(result) is not DeviceArray:
+            self._refuse("an update in place by a traced value")
+        on(self.device, cuda.movement.copy)(result, self)
+        return self
+
     def _refuse(self, action: str) -> NoReturn:
         raise DeviceError(f"{action} cannot run on {self!r}; use oplab.ops, or fetch the array with np.asarray")
 
@@ -163,7 +169,7 @@ def as_array(value: Any) -> Any:
         return value
     interface = getattr(value, "__cuda_array_interface__", None)
     if interface is None:
-        return np.asarray(value)
+        return np.asarray(unmasked(value))
     dtype = np.dtype(interface["typestr"])
     dtype = BFLOAT16 if dtype == "V2" else dtype  # The protocol has no name for it; this is what its users write.
     if interface.get("mask") is not None or any(stride % dtype.itemsize for stride in interface.get("strides") or ()):

@@ -12,7 +12,7 @@ from oplab.nesting import map_leaves
 from oplab.operators import Operator
 from oplab.operators.operands import as_operands
 from oplab.runtime import devices
-from oplab.types import TensorType
+from oplab.types import TensorType, unmasked
 
 __all__ = ["allocate", "as_operands", "call", "detached", "run", "run_anywhere"]
 
@@ -42,7 +42,7 @@ def run(
     kernel = operator.kernel_for("cpu")
     types = operator.prepare(inputs, attrs) if kernel.writes or operator.has_shape_rule else None
     if not kernel.writes:
-        return map_leaves(np.asarray, kernel(inputs, None, attrs))
+        return map_leaves(np.asarray, unmasked(kernel(inputs, None, attrs)))
     return kernel(inputs, map_leaves(lambda type_: allocate(operator, type_, "cpu"), types), attrs)
 
 

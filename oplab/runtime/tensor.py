@@ -24,6 +24,8 @@ class Tensor(Symbol, np.lib.mixins.NDArrayOperatorsMixin):
         @property
         def shape(self) -> Shape: ...
 
+        def copy(self) -> Self: ...
+
     @property
     def ndim(self) -> int:
         return len(self.shape)
@@ -48,13 +50,22 @@ class Tensor(Symbol, np.lib.mixins.NDArrayOperatorsMixin):
         return registry.lookup("reshape")(self, tuple(shape[0]) if shape and np.iterable(shape[0]) else shape)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
-        # `x += y` arrives with out=(x,). A tensor never changes, so Python just rebinds the name.
-        if isinstance(options.get("out", [None])[0], Tensor) and options["out"][0] is operands[0]:
+        is_in_place = isinstance(operands[0], Tensor) and options.get("out", [None])[0] is operands[0]  # as in x += y
+        if is_in_place:
             del options["out"]
         operator = registry.find(_CATALOGUE_NAMES.get(ufunc.__name__, ufunc.__name__))
         if operator is None or method != "__call__" or options:
             self._refuse(f"numpy.{ufunc.__name__}" + (" writing into an array" if "out" in options else ""))
-        return operator(*operands)
+        result = operator(*operands)
+        # NumPy refuses to change an array's type in place, so then there is nothing to agree with.
+        fits = is_in_place and TensorType.of(result) == TensorType.of(operands[0])
+        return operands[0]._overwritten(result) if fits else result
+
+    def __setitem__(self, index: Any, value: Any) -> NoReturn:
+        self._refuse("assignment to elements")
+
+    def _overwritten(self, result: Any) -> Any:
+        raise NotImplementedError
 
     def _refuse(self, action: str) -> NoReturn:
         raise NotImplementedError

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from types import EllipsisType
 from typing import Any, NoReturn, Protocol
 
@@ -29,34 +30,86 @@ class Recording(Protocol):
     def data_of(self, tracer: Tracer) -> Any: ...
 
 
-class Tracer(Tensor):
-    """Records what is done to it."""
+@dataclass
+class _Memory:
+    """What a NumPy array would share with its views."""
 
-    __slots__ = ("recorder", "value")
+    writes: int = 0
+
+
+class Tracer(Tensor):
+    """Records what is done to it. `x += y` shows under every name of `x`, as in NumPy; other views are then refused."""
+
+    __slots__ = ("_memory", "_value", "_writes", "is_number", "recorder")
 
     def __init__(self, recorder: Recording, value: Value) -> None:
-        self.recorder = recorder
-        self.value = value
+        self.recorder, self._value = recorder, value
+        self._memory, self._writes = _Memory(), 0
+        self.is_number = False
+        """Whether NumPy would have a scalar here, which nothing changes in place."""
+
+    @property
+    def value(self) -> Value:
+        if self._writes != self._memory.writes:
+            raise DefinitionError(
+                f"{self!r} shares memory with an array that was since updated in place, which cannot be traced; "
+                "write x = x + y for x += y, or take a .copy() first"
+            )
+        return self._value
 
     @property
     def dtype(self) -> np.dtype:
-        return self.value.dtype
+        return self._value.dtype
 
     @property
     def shape(self) -> Shape:
-        return self.value.shape
+        return self._value.shape
+
+    def copy(self) -> Tracer:
+        return Tracer(self.recorder, self.value)._as_number(self.is_number)
+
+    def _overwritten(self, result: Tracer) -> Tracer:
+        if self.is_number:
+            return result
+        self._memory.writes += 1
+        self.recorder, self._value, self._writes = result.recorder, result.value, self._memory.writes
+        return self
+
+    def _as_number(self, is_number: bool = True) -> Tracer:
+        self.is_number = is_number and not self.shape
+        return self
+
+    def _view(self, result: Tracer) -> Tracer:
+        view = result.copy()
+        if not self.is_number:
+            view._memory, view._writes = self._memory, self._writes
+        return view._as_number(self.is_number)
+
+    @property
+    def T(self) -> Tracer:
+        return self._view(super().T)
+
+    def reshape(self, *shape: Any) -> Tracer:
+        return self._view(super().reshape(*shape))
+
+    def astype(self, dtype: Any) -> Tracer:
+        return super().astype(dtype)._as_number(self.is_number)
 
     def sum(self, axis: Any = None, *, keepdims: bool = False) -> Tracer:
-        return registry.lookup("sum")(self, axis=axis, keepdims=keepdims)
+        return registry.lookup("sum")(self, axis=axis, keepdims=keepdims)._as_number()
 
     def mean(self, axis: Any = None, *, keepdims: bool = False) -> Tracer:
-        return registry.lookup("mean")(self, axis=axis, keepdims=keepdims)
+        return registry.lookup("mean")(self, axis=axis, keepdims=keepdims)._as_number()
 
     def max(self, axis: Any = None, *, keepdims: bool = False) -> Tracer:
-        return registry.lookup("max")(self, axis=axis, keepdims=keepdims)
+        return registry.lookup("max")(self, axis=axis, keepdims=keepdims)._as_number()
 
     def min(self, axis: Any = None, *, keepdims: bool = False) -> Tracer:
-        return registry.lookup("min")(self, axis=axis, keepdims=keepdims)
+        return registry.lookup("min")(self, axis=axis, keepdims=keepdims)._as_number()
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
+        result = super().__array_ufunc__(ufunc, method, *operands, **options)
+        return result if result is operands[0] else result._as_number()
 
     def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
         if function in (np.shape, np.ndim, np.size) and len(args) == 1 and not kwargs:
@@ -95,7 +148,7 @@ class Tracer(Tensor):
                 step = 1 if entry.step is None else entry.step
                 result = registry.lookup("slice")(result, entry.start, entry.stop, step, axis)
             axis += spare if entry is ... else 1
-        return result
+        return result.copy()._as_number() if not result.shape and ... not in entries else self._view(result)
 
     def _select(self, position: int, axis: int) -> Tracer:
         size = self.shape[axis]
@@ -113,4 +166,4 @@ class Tracer(Tensor):
         )
 
     def __repr__(self) -> str:
-        return f"<traced {self.value!r}>"
+        return f"<traced {self._value!r}>"

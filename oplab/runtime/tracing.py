@@ -1,4 +1,4 @@
-"""Turns operator calls into nodes: with types alone for `trace`, and beside the real arrays for `vjp`."""
+"""Turns operator calls into nodes."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from oplab.operators.operands import Symbol, as_operands, require_plain_attribut
 from oplab.runtime import eager
 from oplab.runtime.devices import DeviceArray, as_array
 from oplab.runtime.tracer import Tracer
-from oplab.types import TensorType
+from oplab.types import TensorType, unmasked
 
 _levels = itertools.count()
 
@@ -71,6 +71,14 @@ class Recorder:
     def tracers(self, values: Any) -> Any:
         return map_leaves(lambda value: Tracer(self, value), values)
 
+    def arguments(self, values: Sequence[Any], given: Sequence[Any]) -> list[Any]:
+        """Tracers for a function's inputs, which stand for the `given` ones."""
+        tracers = self.tracers(list(values))
+        for tracer, each in zip(tracers, given, strict=True):
+            if isinstance(tracer, Tracer):
+                tracer.is_number = np.isscalar(each) or getattr(each, "is_number", False)
+        return tracers
+
     def owns(self, operand: Any) -> bool:
         return isinstance(operand, Tracer) and operand.recorder is self
 
@@ -89,7 +97,7 @@ class Recorder:
             raise DefinitionError(f"{operand!r} belongs to an enclosing trace; pass it to the function as an argument")
         if isinstance(operand, Value):
             return self.graph.value(operand)
-        array = np.asarray(operand)
+        array = np.asarray(unmasked(operand))
         if array.dtype.hasobject or array.dtype.kind == "U":
             raise DefinitionError(f"a graph holds tensors, and a {type(operand).__name__} is not one")
         known = self._captured.get(id(array))
@@ -100,36 +108,6 @@ class Recorder:
 
     def data_of(self, tracer: Tracer) -> Any:
         raise DefinitionError(f"{tracer!r} has no elements yet, so Python cannot branch on it; use ops.where")
-
-
-class Tape(Recorder):
-    """Also runs each call, on `data`: arrays, or the tracers of an enclosing recorder."""
-
-    def __init__(self) -> None:
-        super().__init__(Graph("tape"))
-        self.data: dict[Value, Any] = {}
-
-    def watch(self, operand: Any) -> Tracer:
-        return Tracer(self, self.value_of(operand))
-
-    def value_of(self, operand: Any) -> Value:
-        if self.owns(operand):
-            return operand.value
-        value = self.graph.input(self.graph.unique_name("x"), TensorType.of(operand))
-        self.data[value] = operand
-        return value
-
-    def data_of(self, tracer: Any) -> Any:
-        return self.data[tracer.value] if self.owns(tracer) else tracer
-
-    def apply(self, operator: Operator, operands: tuple[Any, ...], attrs: dict[str, Any], device: str | None) -> Any:
-        results = call(operator, map_leaves(self.data_of, operands), attrs, device)
-        inputs = map_leaves(self.value_of, operands)
-        node = self.graph.create_node(operator, inputs, len(leaves(results)), attrs, device=device)
-        node._nest_outputs(results)
-        for value, result in zip(node.output_values, leaves(results), strict=True):
-            value.type, self.data[value] = TensorType.of(result), result
-        return self.tracers(node.outputs)
 
 
 def as_argument(argument: Any) -> Any:
@@ -165,7 +143,7 @@ def trace(f: Callable[..., Any], *arrays: Any, outputs: Sequence[str] | str | No
     arguments = [as_argument(array) for array in arrays]
     inputs = [_declare(graph, *named) for named in zip(parameter_names(f, len(arrays)), arguments, strict=True)]
     with Recorder(graph) as recorder:
-        results = map_leaves(recorder.value_of, f(*recorder.tracers(inputs)))
+        results = map_leaves(recorder.value_of, f(*recorder.arguments(inputs, arrays)))
     count = len(leaves(results))
     if not count:
         raise DefinitionError(f"{name} returned no tensor, so its graph would compute nothing; return the result")

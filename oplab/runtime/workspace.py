@@ -21,7 +21,7 @@ from oplab.runtime.devices import DeviceArray
 from oplab.runtime.execution import Step
 from oplab.runtime.timings import Timings
 from oplab.slots import Slot
-from oplab.types import BFLOAT16, TensorType
+from oplab.types import BFLOAT16, TensorType, unmasked
 
 Names = str | Sequence[Any] | Mapping[str, str] | None
 
@@ -62,7 +62,7 @@ class Workspace(Displayed):
             self._blobs[name] = devices.to_device(array, device or devices.as_array(array).device)
             return
         try:
-            blob = np.array(array, order="C")
+            blob = np.array(unmasked(array), order="C")
         except ValueError as error:
             raise InputError(f"blob {name!r} cannot be made into an array: {error}") from None
         if blob.dtype.kind not in "biufcS" and blob.dtype != BFLOAT16:

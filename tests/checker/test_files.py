@@ -105,7 +105,7 @@ def test_contents_that_disagree_are_refused(forge, tmp_path):
 
 def test_a_saved_failure_is_tried_first_unless_it_no_longer_fits():
     saved = oplab.check(overflowing_softmax, [floats("n d")], reference=softmax, seed=0).counterexample
-    with settings.using(saved=lambda name: [saved]):
+    with settings.using(saved=lambda name: [settings.Saved(saved.example, lambda why_not: None)]):
         again = oplab.check(overflowing_softmax, [floats("n d")], reference=softmax, examples=1)
         assert again.counterexample.steps[0].change == "saved by an earlier run"
         assert oplab.check(overflowing_softmax, [floats("n d", low=-9, high=9)], reference=softmax, examples=20).passed

@@ -23,22 +23,29 @@ def _reach(size: int, count: int, window: Window) -> np.ndarray:
 
 
 @loop
-def _exchange(
-    first: int, last: int, planes: np.ndarray, columns: np.ndarray, high: np.ndarray, wide: np.ndarray, folding: bool
-) -> None:
-    """Copies planes to `[plane, tap, tap, h, w]`, or adds those back. The padding's cells are not touched."""
+def _unfold(first: int, last: int, planes: np.ndarray, columns: np.ndarray, high: np.ndarray, wide: np.ndarray) -> None:
+    """Copies planes to `[plane, tap, tap, h, w]`. The padding's cells are not touched."""
     for plane in range(first, last):
         for i in range(len(high)):
             for j in range(len(wide)):
                 start, count, left, step = wide[j, 0], wide[j, 1] - wide[j, 0], wide[j, 2], wide[j, 3]
                 for h in range(high[i, 0], high[i, 1]):
                     line = high[i, 2] + (h - high[i, 0]) * high[i, 3]
-                    if folding:
-                        for w in range(count):
-                            planes[plane, line, left + w * step] += columns[plane, i, j, h, start + w]
-                    else:
-                        for w in range(count):
-                            columns[plane, i, j, h, start + w] = planes[plane, line, left + w * step]
+                    for w in range(count):
+                        columns[plane, i, j, h, start + w] = planes[plane, line, left + w * step]
+
+
+@loop
+def _fold(first: int, last: int, planes: np.ndarray, columns: np.ndarray, high: np.ndarray, wide: np.ndarray) -> None:
+    """Adds them back. It is a loop of its own, as Numba refuses read-only planes even in a branch that never runs."""
+    for plane in range(first, last):
+        for i in range(len(high)):
+            for j in range(len(wide)):
+                start, count, left, step = wide[j, 0], wide[j, 1] - wide[j, 0], wide[j, 2], wide[j, 3]
+                for h in range(high[i, 0], high[i, 1]):
+                    line = high[i, 2] + (h - high[i, 0]) * high[i, 3]
+                    for w in range(count):
+                        planes[plane, line, left + w * step] += columns[plane, i, j, h, start + w]
 
 
 def _in_batches(
@@ -56,11 +63,11 @@ def _in_batches(
         size = min(batch, count - start)
         planes, unfolded = images[start : start + size].reshape(-1, *space), columns[: size * channels]
         if not folding:
-            spread(_exchange, len(planes), unfolded.nbytes // 4, planes, unfolded, *reaches, False)
+            spread(_unfold, len(planes), unfolded.nbytes // 4, planes, unfolded, *reaches)
         part = convolved[start : start + size]
         yield unfolded.reshape(size, groups, -1, positions), part.reshape(size, groups, -1, positions)
         if folding:
-            spread(_exchange, len(planes), unfolded.nbytes // 4, planes, unfolded, *reaches, True)
+            spread(_fold, len(planes), unfolded.nbytes // 4, planes, unfolded, *reaches)
 
 
 def _filters(weight: np.ndarray, groups: int) -> np.ndarray:

@@ -20,6 +20,8 @@ from typing import Any
 import numba
 import numpy as np
 
+from oplab_kernels.cpu.cache import cached
+
 THREADS: int = numba.config.NUMBA_NUM_THREADS
 BYTES_PER_THREAD = 1 << 20
 """Waking a thread takes about as long as moving half this much."""
@@ -36,7 +38,7 @@ _QUIET.run(np.seterr, all="ignore")
 def loop(function: Callable[..., Any]) -> Any:
     """Compiles on first use, and caches on disk. NaN and infinity keep their meaning."""
     function.__qualname__ += f"_{_STAMP:08x}"
-    return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+    return cached(numba.njit(nogil=True, error_model="numpy")(function))
 
 
 def quietly(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:

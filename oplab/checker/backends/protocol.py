@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import math
-import re
 import zlib
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,13 +19,6 @@ from oplab.checker.model.precision import Arithmetic
 from oplab.inputs.arrays import LAYOUTS
 from oplab.layout import Layout, pieces
 from oplab.nesting import map_leaves
-
-# The errors after which, by the CUDA driver's documentation, no further call in the process can succeed.
-_STICKY = re.compile(
-    r"(?s)cuda.*(illegal.(memory access|address|instruction)|misaligned.address|launch.(fail|timeout|timed out)"
-    r"|device-side assert|error_assert|hardware.stack.error|invalid.(pc|program counter|address.space))",
-    re.IGNORECASE,
-)
 
 
 @dataclass
@@ -152,10 +144,6 @@ class Backend(Memory):
     def refusal(self, error: Exception) -> NotTried | None:
         """What to raise in place of an error that only says the backend cannot take the arguments."""
         return None
-
-    def is_fatal(self, error: Exception) -> bool:
-        """Whether the process is of no further use."""
-        return bool(_STICKY.search(f"{type(error).__name__} {error}"))
 
     def call(
         self,

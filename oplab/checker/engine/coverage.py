@@ -52,6 +52,8 @@ class Coverage:
     """What the compiler said of the examples that it took in no layout."""
     outside: Counter[str] = field(default_factory=Counter)
     """Why examples were outside the domain."""
+    obstacles: Counter[str] = field(default_factory=Counter)
+    """Why valid examples could not be run."""
     evidence: dict[str, Evidence] = field(default_factory=lambda: {part: Evidence() for part in PARTS})
 
     def record(self, example: Example, patterns: set[str]) -> None:
@@ -71,7 +73,8 @@ class Coverage:
             self.refused.add(", ".join(f"{array.dtype} of rank {array.ndim}" for array in example.arrays))
             self.refused_dtypes.update(dtype_name(example.arrays[p].dtype) for p in example.float_positions)
         else:
-            self.outside[skipped.reason if len(self.outside) < _REASONS else next(iter(self.outside))] += 1
+            reasons = self.obstacles if skipped.is_obstructed else self.outside
+            reasons[skipped.reason if len(reasons) < _REASONS else next(iter(reasons))] += 1
 
     def continued(self) -> Coverage:
         """An empty one, which measures no resolution that this one has settled."""

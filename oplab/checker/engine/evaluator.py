@@ -33,7 +33,7 @@ from oplab.checker.judge.oracle import Arrays
 from oplab.checker.model.case import Case, Varied
 from oplab.checker.model.constants import LARGE, REPEATS, RESIDENT
 from oplab.checker.model.example import Example, Upstream
-from oplab.checker.model.failure import Failure, Fault, NotTried, Outcome, Skipped, TooCostly
+from oplab.checker.model.failure import Failure, Fault, NotTried, Obstructed, Outcome, Skipped, TooCostly
 from oplab.checker.model.layouts import layout_name
 from oplab.checker.shrink.operands import operands_of
 from oplab.operators.kernel import Hook
@@ -246,6 +246,8 @@ def _evidence_of(coverage: Coverage | None) -> dict[str, Evidence]:
 
 
 def _refused(refusal: NotTried, example: Example) -> Skipped:
+    if isinstance(refusal, Obstructed):
+        return Skipped(str(refusal).splitlines()[0], is_obstructed=True)
     if not refusal.is_about_build:
         return Skipped(f"it was not tried: {str(refusal).splitlines()[0]}")
     return Skipped(str(refusal), refused=True, example=example)

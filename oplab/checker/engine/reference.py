@@ -23,7 +23,7 @@ from oplab.checker.model.failure import NoDerivative
 from oplab.checker.model.precision import FLOAT64, Precision
 from oplab.nesting import leaves
 from oplab.operators.kernel import Hook
-from oplab.types import is_inexact, widest
+from oplab.types import is_inexact, unmasked, widest
 
 
 def unchanged(dtype: np.dtype) -> np.dtype:
@@ -83,7 +83,7 @@ class Reference:
         outputs = self.watch.call(
             self.stage, example.size, self.backend.call, self.outputs, inputs, example.attrs, noise
         )
-        return list(map(np.asarray, outputs))
+        return list(map(np.asarray, unmasked(outputs)))
 
     def at(self, example: Example) -> Oracle:
         """Raises whatever the reference raises, for an example outside its domain."""

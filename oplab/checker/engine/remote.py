@@ -103,6 +103,11 @@ class WorkerHost(Host):
 
     def outcome_of(self, stopped: Stopped, example: Example) -> Outcome:
         """What it says of the kernel, that the worker was stopped on this example."""
+        if "SIGKILL" in stopped.message:  # That comes from outside, unless the example does it again.
+            try:
+                return self.call(_run, example)
+            except Stopped as again:
+                stopped = again
         inner = list(itertools.takewhile(lambda frame: not frame[0].startswith(OWN_FILES), reversed(stopped.stack)))[
             ::-1
         ]
@@ -146,3 +151,7 @@ def _with_upstream(host: LocalHost, example: Example) -> Example:
         trial.call_forward()
         trial.settle_upstream()
     return trial.example
+
+
+def _run(host: LocalHost, example: Example) -> Outcome:
+    return host.evaluator.run(example)

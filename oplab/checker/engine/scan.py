@@ -102,7 +102,14 @@ class Scan:
                         yield self._record(batch, result)
                         never_compiles = not self.coverage.examples and self.coverage.refusals.total() > _MOST_REFUSALS
                         is_spoiled = self.coverage.spoiled >= (_MOST_STOPS if isinstance(self.host, WorkerHost) else 1)
-                        if never_compiles or is_spoiled or self.is_out_of_time or len(self.stops) >= _MOST_STOPS:
+                        is_obstructed = self.coverage.obstacles.total() > _MOST_REFUSALS
+                        if (
+                            never_compiles
+                            or is_spoiled
+                            or is_obstructed
+                            or self.is_out_of_time
+                            or len(self.stops) >= _MOST_STOPS
+                        ):
                             return
                 if self.drawn == before:
                     break

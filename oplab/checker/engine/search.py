@@ -20,7 +20,8 @@ from oplab.checker.generate.directed import requested_sizes
 from oplab.checker.generate.sources import Source
 from oplab.checker.model.case import Drawn, Effort, Varied
 from oplab.checker.model.example import Example
-from oplab.checker.model.failure import Failure
+from oplab.checker.model.failure import Failure, Outcome, Skipped
+from oplab.checker.model.settings import Saved
 from oplab.errors import DefinitionError
 from oplab.workers.clock import Status
 from oplab.workers.process import Interrupted, Stopped
@@ -60,12 +61,14 @@ class Search:
         else:
             self._progress.show(self.scan.coverage.examples + max(status.example - self.scan.drawn, 0))
 
-    def run(self, saved: Iterable[Example] = ()) -> Findings:
+    def run(self, saved: Iterable[Saved] = ()) -> Findings:
         """Tries the `saved` examples, and then new ones until one fails. Ctrl-C gives what was found so far."""
         try:
             with self.running():
-                for example in saved:
-                    if failure := self.retry(example):
+                for each in saved:
+                    outcome = self.retry(each.example)
+                    each.tried(outcome.reason if isinstance(outcome, Skipped) else None)
+                    if isinstance(failure := outcome, Failure):
                         drawn = "; if your strategy can no longer draw it, delete the file"
                         caution = drawn if isinstance(self.host.case.inputs, Drawn) else ""
                         self.notes.append(
@@ -78,16 +81,26 @@ class Search:
         except KeyboardInterrupt:
             return self.completed(Findings(interrupted=True))
 
-    def retry(self, example: Example) -> Failure | None:
-        """An example of an earlier run, if it is still a valid input and still fails."""
+    def retry(self, example: Example) -> Outcome:
+        """Runs an example of an earlier run, if it is still a valid input."""
         example = example.changed(is_variation=isinstance(self.host.case.inputs, Varied))
-        outcome = self.host.run(example) if self.source.admits(example) else None
-        return outcome if isinstance(outcome, Failure) else None
+        if not self.source.admits(example):
+            return Skipped("it is not among the inputs that the check describes")
+        outcome = self.host.run(example)
+        if isinstance(outcome, Skipped) and (outcome.is_fatal or outcome.is_obstructed):
+            self.scan.coverage.obstacles[outcome.reason] += 1
+        return outcome
 
     def without_failure(self) -> Findings:
         coverage = self.scan.coverage
         if (
-            not (coverage.examples or coverage.spoiled or self.scan.stops or self.scan.is_out_of_time)
+            not (
+                coverage.examples
+                or coverage.spoiled
+                or coverage.obstacles
+                or self.scan.stops
+                or self.scan.is_out_of_time
+            )
             and self._may_run_here
         ):
             with self.source.drawing(1) as proposals:

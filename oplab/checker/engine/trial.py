@@ -28,7 +28,7 @@ from oplab.checker.judge.ties import with_kernels_choices
 from oplab.checker.model.case import Case
 from oplab.checker.model.constants import LARGE
 from oplab.checker.model.example import Example, with_arrays
-from oplab.checker.model.failure import Fault, NotTried, Skipped, format_index, output_labels
+from oplab.checker.model.failure import Fault, NotTried, Obstructed, Skipped, format_index, output_labels
 from oplab.checker.model.precision import DECLARED, Arithmetic, Precision
 from oplab.errors import DefinitionError, InputError
 from oplab.nesting import leaves, with_leaves
@@ -71,6 +71,8 @@ class Trial:
         if self.code.reference:
             try:
                 self.oracle = self.code.reference.at(self.example)
+            except Obstructed:
+                raise
             except Exception as error:
                 return Skipped(f"the reference raised {type(error).__name__}: {error}")
             if self._is_past_the_range(self.oracle):

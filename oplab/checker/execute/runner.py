@@ -11,6 +11,7 @@ import numpy as np
 
 from oplab.checker.backends import numba_builds, poison
 from oplab.checker.backends.adapter import Adapter
+from oplab.checker.backends.errors import is_sticky
 from oplab.checker.backends.numpy.backend import NUMPY
 from oplab.checker.backends.poison import Guarded
 from oplab.checker.backends.results import Mutated, Returned
@@ -19,11 +20,11 @@ from oplab.checker.execute.watch import Stage, Watch
 from oplab.checker.model.case import Case
 from oplab.checker.model.example import array_names, arrays_in, with_arrays
 from oplab.checker.model.failure import Detached, Fault, NotTried, format_index, format_number, output_labels, unravel
-from oplab.errors import DefinitionError
+from oplab.errors import DefinitionError, InputError
 from oplab.layout import Layout
 from oplab.nesting import leaves, map_leaves, with_leaves
 from oplab.operators.kernel import Hook
-from oplab.types import TensorType
+from oplab.types import TensorType, unmasked
 
 Inputs = tuple[Any, ...]
 Attrs = Mapping[str, Any]
@@ -98,8 +99,7 @@ class Runner:
         except Exception as error:
             if refusal := NUMPY.refusal(error):
                 raise refusal from error
-            self.watch.status.is_spoiled |= (is_fatal := NUMPY.is_fatal(error))
-            raise Fault.raised(error, "crash" if is_fatal else "raised") from error
+            raise Fault.raised(error, "crash" if is_sticky(error) else "raised") from error
 
     def forward(
         self,
@@ -241,7 +241,12 @@ class Runner:
 
 def _copy(value: Any) -> Any:
     """Python's own numbers stay as they are: they have no dtype to be wrong."""
-    return value if type(value) in (bool, int, float) else np.array(value, order="C")
+    if type(value) in (bool, int, float):
+        return value
+    try:
+        return np.array(unmasked(value), order="C")
+    except InputError as error:
+        raise DefinitionError(f"the kernel's result cannot be compared: {error}") from None
 
 
 def size_of(inputs: Inputs) -> int:

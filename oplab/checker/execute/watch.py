@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from oplab.checker.backends.numpy.backend import NUMPY
-from oplab.checker.model.failure import OutOfTime
+from oplab.checker.backends.errors import is_sticky, is_the_machines
+from oplab.checker.model.failure import Fault, NotTried, Obstructed, OutOfTime
 from oplab.workers.clock import Clock
 
 T = TypeVar("T")
@@ -67,8 +67,11 @@ class Watch:
         try:
             return function(*arguments)
         except Exception as error:
-            if stage is Stage.REFERENCE and NUMPY.is_fatal(error):
-                status.is_spoiled, self.spoiled_by = True, str(error).strip().partition("\n")[0]
+            first_line = str(error).strip().partition("\n")[0]
+            if is_sticky(error):
+                status.is_spoiled, self.spoiled_by = True, first_line if stage is Stage.REFERENCE else ""
+            elif not isinstance(error, Fault | NotTried) and is_the_machines(error):
+                raise Obstructed(f"the machine refused, with {type(error).__name__}: {first_line}") from error
             raise
         finally:
             seconds = self.clock.stop()

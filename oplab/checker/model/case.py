@@ -99,6 +99,8 @@ class Case:
     """Where a choice among equal elements is open: in `"all"` selections, the `"unstable"` ones, or `"none"`."""
     is_chained: bool = False
     """Whether the backward is the chain rule over a graph."""
+    is_backward_given: bool = False
+    """Whether it is `backward=`, and not one that came with the target."""
     is_saved: bool = False
     """Whether the inputs are a counterexample, of which it is only asked if it still fails."""
     device: str | None = None

@@ -89,6 +89,7 @@ def _guess_role(array: np.ndarray, name: str, axes: tuple[str | None, ...], size
     if isinstance(array, Resident):
         return _guess_role(array.sample(SAMPLE), name, axes, sizes)
     layouts = ("F", "C") if layout_name(array) == "F" else ("C",)
+    whole, array = array, array[(*(slice(None if stride else 1) for stride in array.strides), ...)]  # if broadcast
     if array.dtype.kind == "c":
         return _guess_role(np.stack([array.real, array.imag]), name, axes, sizes)
     if is_inexact(array.dtype):
@@ -103,7 +104,7 @@ def _guess_role(array: np.ndarray, name: str, axes: tuple[str | None, ...], size
         return Role(name, axes, 0, 0, layouts=layouts, guessed=True)
     low, high = int(array.min()), int(array.max())
     others = {label: size for label, size in sizes.items() if label not in axes and low >= 0}
-    total = next((label for label, size in others.items() if array.ndim == 1 and size == array.sum()), None)
+    total = next((label for label, size in others.items() if array.ndim == 1 and size == whole.sum()), None)
     above = [label for label in others if others[label] > high and not total]
     below = min(above, key=others.__getitem__, default=None)
     return Role(name, axes, min(low, 1), high, layouts=layouts, below=below, total=total, guessed=True)

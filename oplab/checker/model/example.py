@@ -14,7 +14,7 @@ from oplab.checker.model.domain import Domain, Role, guess_domain
 from oplab.checker.model.resident import Resident
 from oplab.errors import DefinitionError
 from oplab.nesting import Record, leaves, map_leaves
-from oplab.types import is_inexact
+from oplab.types import is_inexact, unmasked
 
 Upstream = tuple[np.ndarray | None, ...]
 """A gradient for each output; `None` for one that is not a float array."""
@@ -83,7 +83,7 @@ class Example:
         self.attrs = dict(attrs or {})
         self.upstream: Upstream | None = (upstream,) if is_tensor(upstream) else upstream
         self.earlier = earlier
-        self.arrays = arrays_in(inputs)
+        self.arrays = unmasked(arrays_in(inputs))
         self.domain = _domain or guess_domain(self.arrays, array_names(inputs, ()))
         self.make_upstream: Callable[[Sequence[np.ndarray]], Upstream] | None = None
         """Gives the upstream gradient once the outputs' shapes are known."""

@@ -94,6 +94,13 @@ class NotTried(Exception):
         self.is_about_build = is_about_build
 
 
+class Obstructed(NotTried):
+    """The machine or the simulator could not run a valid example. The check then cannot pass."""
+
+    def __init__(self, reason: object) -> None:
+        super().__init__(reason, is_about_build=False)
+
+
 class NoDerivative(NotTried):
     """A function has no backward at all, which is not the same as having one that gives `None`."""
 
@@ -136,6 +143,7 @@ class Skipped:
     example: Example | None = None
     is_fatal: bool = False
     """The worker was stopped, though not by the kernel on this example."""
+    is_obstructed: bool = False
 
     def __str__(self) -> str:
         return self.reason

@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from oplab.checker.model.report import Counterexample, Report
+from oplab.checker.model.example import Example
+from oplab.checker.model.report import Report
 from oplab.errors import DefinitionError
 
 
@@ -24,14 +25,21 @@ PROFILES = {"dev": Profile(300, None), "ci": Profile(300, 0), "thorough": Profil
 
 
 @dataclass(frozen=True)
+class Saved:
+    example: Example
+    tried: Callable[[str | None], None]
+    """Is told why it could not be run, or `None` once it has been."""
+
+
+@dataclass(frozen=True)
 class Settings:
     """An argument of `check` comes first, then these, then `OPLAB_PROFILE` and `OPLAB_SEED`."""
 
     profile: str | None = None
     seed: int | None = None
     isolate: bool | None = None
-    saved: Callable[[str], Iterable[Counterexample]] | None = None
-    """Given the name of what is checked: the counterexamples to try first. Those that no longer fit are left out."""
+    saved: Callable[[str], Iterable[Saved]] | None = None
+    """Given the name of what is checked: the examples to try first."""
     verified: Callable[[Report], str | None] | None = None
     """Sees the report of each `verify`, and may return a remark to add to its error."""
 

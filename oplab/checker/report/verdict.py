@@ -148,6 +148,8 @@ def _why_inconclusive(case: Case, findings: Findings) -> str:
         return f"interrupted after {coverage.examples} of {wanted} examples, none of which failed"
     if findings.stops:
         return findings.stops[0]
+    if obstacles := coverage.obstacles:
+        return f"{obstacles.total()} of the examples could not be run: {obstacles.most_common(1)[0][0]}"
     if never_ran := coverage.refused_dtypes - coverage.dtypes:
         refusal = next(iter(coverage.refusals))
         names = ", ".join(sorted(never_ran))
@@ -171,6 +173,8 @@ def _why_inconclusive(case: Case, findings: Findings) -> str:
             return f"no {what} could be judged: {reason}" + _IF_ON_PURPOSE[part] * (reason == NO_GRADIENT)
     if not any(each.judged for each in evidence.values()):
         return "no gradient could be judged, and there is no reference= for the forward"
+    if case.is_backward_given and coverage.filled and not evidence["backward"].judged:
+        return "backward= was never judged, as no example had both a float input and a float output; leave it out"
     if case.second_order and not evidence["second derivative"].judged:
         return "no second derivative could be judged, though order=2 asks for it"
     if not coverage.filled and not case.is_replay:

@@ -21,6 +21,7 @@ from oplab.checker.resolve.inputs import (
 )
 from oplab.checker.resolve.operators import like_case, operator_cases
 from oplab.checker.resolve.request import Request
+from oplab.checker.resolve.unused import with_all_used
 from oplab.errors import DefinitionError
 from oplab.graph import Graph
 from oplab.operators import Operator
@@ -28,7 +29,7 @@ from oplab.operators import Operator
 
 def cases_for(request: Request) -> list[Case]:
     """One for each kernel."""
-    request, calling = with_adapters(request)
+    asked, (request, calling) = request, with_adapters(request)
     request = with_tied_modules(request)
     target, given = request.target, given_inputs(request)
     if isinstance(target, Adapter) and target.extra_inputs:
@@ -48,4 +49,5 @@ def cases_for(request: Request) -> list[Case]:
     else:
         cases = [function_case(request, given)]
     cases = on_devices([with_claims(case, request, attribute_names(given, request)) for case in cases], request)
-    return [replace(case, calling=calling, inputs=final_inputs(given, case, request)) for case in cases]
+    cases = [replace(case, calling=calling, inputs=final_inputs(given, case, request)) for case in cases]
+    return [with_all_used(case, asked) for case in cases]

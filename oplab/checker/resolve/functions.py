@@ -85,6 +85,7 @@ def with_claims(case: Case, request: Request, attributes: Sequence[str]) -> Case
     claims["is_built_in"] = isinstance(request.target, Operator) and request.target.built_in and backward is None
     claims["free_ties"] = "none" if claims["is_built_in"] else "all" if request.like else "unstable"
     claims["is_chained"] = isinstance(request.target, Graph) and backward is None
+    claims["is_backward_given"] = backward is not None
     claims["is_saved"] = isinstance(request.inputs, Counterexample)
     if isinstance(reference, Graph):
         claims["reference"] = Hook(graphs.GraphCalls(reference).by_definitions, ())

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -15,10 +17,12 @@ from oplab.checker.model.example import Example
 from oplab.checker.model.failure import Failure, format_index, format_number, unravel
 from oplab.checker.model.layouts import layout_name
 from oplab.checker.model.structure import MASKS, STRUCTURED, as_mask, conformed
+from oplab.checker.shrink.groups import ONE_BY_ONE, in_groups, most_telling
 from oplab.checker.shrink.operands import Operand, operands_of
 from oplab.types import is_inexact
 
 Attempt = Callable[[Example, Focus | None], Failure | None]
+Edit = Callable[[Operand, Example], Example | None]
 
 _CUT_SIZES = (0, 1, 2, 3, 4, *(2**power + extra for power in range(2, 31) for extra in (1, 2**power)))
 _CONVINCING = 8
@@ -55,7 +59,8 @@ class Shrinker:
         for _ in range(_ROUNDS):
             before = len(self.steps)
             self._cut()
-            for operand in operands_of(self.example):
+            self._simplify_in_groups()
+            for operand in most_telling(operands_of(self.example), self.example):
                 self._simplify_layout(operand)
                 self._simplify_values(operand)
             if len(self.steps) == before or self.example.size >= LARGE:
@@ -79,7 +84,9 @@ class Shrinker:
 
     def _cut(self) -> None:
         self._cut_together(free_sizes(self.example))
-        for name in free_sizes(self.example):
+        for size in range(3) if len(free_sizes(self.example)) > ONE_BY_ONE else ():
+            in_groups(self._longer(free_sizes(self.example), size), partial(self._cut_all, size=size))
+        for name in free_sizes(self.example)[:ONE_BY_ONE]:
             self._cut_one(name)
         sizes = self.example.domain.sizes
         for size in sorted({size for size in sizes.values() if size > 1}, reverse=True):
@@ -88,15 +95,14 @@ class Shrinker:
     def _cut_together(self, names: list[str]) -> None:
         """Some faults need equal sizes, and most need neither axis long."""
         for size in (1, 2, 3, 4) if len(names) > 1 else ():
-            longer = [
-                name
-                for name in names
-                if self.example.domain.sizes[name] > size and size in allowed_sizes(self.example, name)
-            ]
-            if len(longer) > 1 and any(
-                self._select({name: self._window(name, size, end) for name in longer}) for end in (True, False)
-            ):
+            if len(longer := self._longer(names, size)) > 1 and self._cut_all(longer, size):
                 return
+
+    def _longer(self, names: list[str], size: int) -> list[str]:
+        return [name for name in names if self._size(name) > size and size in allowed_sizes(self.example, name)]
+
+    def _cut_all(self, names: Sequence[str], size: int) -> bool:
+        return any(self._select({name: self._window(name, size, end) for name in names}) for end in (True, False))
 
     def _cut_one(self, name: str) -> None:
         passing = -1
@@ -170,6 +176,31 @@ class Shrinker:
         return self._accept(candidate, change, focus)
 
     # Layouts and values
+
+    def _simplify_in_groups(self) -> None:
+        if len(operands := operands_of(self.example)) <= ONE_BY_ONE:
+            return
+
+        def contiguous(operand: Operand, example: Example) -> Example | None:
+            plain = operand.role(example).plain((array := operand.array(example)).copy())
+            return None if layout_name(plain) == layout_name(array) else operand.replaced(example, plain)
+
+        self._change_in_groups(operands, contiguous, "made contiguous")
+        floats = [each for each in operands if is_inexact(each.array(self.example).dtype)]
+        for simpler, change in ((np.zeros_like, "all zeros"), (np.ones_like, "all ones"), (np.rint, "rounded")):
+            rest = [each for each in floats if not (each.is_upstream and simpler is np.zeros_like)]
+            rest = [each for each in rest if each.array(self.example).any()]
+            self._change_in_groups(rest, partial(_with_simpler, simpler), change)
+
+    def _change_in_groups(self, operands: list[Operand], edit: Edit, change: str) -> None:
+        def attempt(group: Sequence[Operand]) -> bool:
+            candidate, names = self.example, [each.role(self.example).name for each in group]
+            for operand in group:
+                candidate = edit(operand, candidate) or candidate
+            who = ", ".join(names) if len(names) <= 3 else f"{len(names)} arrays from {names[0]} to {names[-1]}"
+            return self._accept(candidate, f"{who}: {change}", focus_of(self.steps[-1]), _CONVINCING)
+
+        in_groups([each for each in operands if edit(each, self.example)], attempt)
 
     def _simplify_layout(self, operand: Operand) -> None:
         array, role = operand.array(self.example), operand.role(self.example)
@@ -282,6 +313,10 @@ class Shrinker:
             middle = middle if passing < 1e6 else round(float(f"{middle:.2g}"))
             if not put(sign * (float(middle) if is_inexact(dtype) else middle)):
                 passing = middle
+
+
+def _with_simpler(simpler: Callable[..., Any], operand: Operand, example: Example) -> Example | None:
+    return operand.with_values(example, simpler(operand.array(example)) + 0)
 
 
 def _followed(focus: Focus, before: Example, after: Example, selections: Selections) -> Focus | None:

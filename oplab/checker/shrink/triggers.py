@@ -18,6 +18,7 @@ from oplab.checker.model.layouts import layout_name
 from oplab.checker.model.precision import Precision
 from oplab.checker.model.report import Trigger
 from oplab.checker.model.structure import CUMULATIVE, STRUCTURED, from_lengths, lengths_in
+from oplab.checker.shrink.groups import ONE_BY_ONE, most_telling
 from oplab.checker.shrink.integers import special_integers
 from oplab.checker.shrink.operands import Operand, operands_of
 from oplab.checker.shrink.shrinker import without_like_call
@@ -33,6 +34,7 @@ class Explainer:
         """`passes` runs an example, and returns it as it was run if it passed."""
         self.example, self.passes = without_like_call(failure.example), passes
         self.operands = operands_of(self.example)
+        self.telling = most_telling(self.operands, self.example)
         self.floats = [
             operand
             for operand in self.operands
@@ -89,7 +91,7 @@ class Explainer:
     # One method for each kind
 
     def _sizes(self) -> Iterator[tuple[Trigger, int]]:
-        for name in free_sizes(self.example):
+        for name in free_sizes(self.example)[:ONE_BY_ONE]:
             size, allowed = self.example.domain.sizes[name], allowed_sizes(self.example, name)
             at = bisect_left(allowed, size)
             others = [other for other in (*allowed[max(at - 1, 0) : at], *allowed[at + 1 : at + 2]) if other]
@@ -111,7 +113,7 @@ class Explainer:
         return sorted(neighbours, key=lambda each: -sum(map(np.count_nonzero, each.arrays)))
 
     def _layouts(self) -> Iterator[Trigger]:
-        odd = [operand for operand in self.operands if layout_name(operand.array(self.example)) != "C"]
+        odd = [operand for operand in self.telling if layout_name(operand.array(self.example)) != "C"]
         for operand in odd:
             array, role = operand.array(self.example), operand.role(self.example)
             words = _LAYOUT_WORDS.get(layout_name(array), layout_name(array))
@@ -226,9 +228,10 @@ class Explainer:
             for operand in numbers
             if not operand.role(self.example).below and not operand.role(self.example).total
         ]
+        singly = [operand for operand in numbers if operand in self.telling]
         found = [
             trigger
-            for operand in numbers
+            for operand in singly
             for trigger in self._passing_range(operand, self._rescalings(operand), (0.987,))
         ]
         if not found and sum(magnitude(self._values(operand)) > ORDINARY[1] for operand in numbers) > 1:
@@ -239,11 +242,11 @@ class Explainer:
         if not found and signs:
             found = [
                 trigger
-                for operand in numbers
+                for operand in singly
                 for trigger in self._passing_range(operand, self._sign_changes(operand), (0.002, 0.3, 2.7))
             ]
         for operand in self.floats if not found and signs else ():
-            if not (values := self._values(operand)).any():
+            if operand in self.telling and not (values := self._values(operand)).any():
                 found += self._passing_range(
                     operand, [(values + 1, f"{self._name(operand)} is small: 1.0 passes")], (-1, 0.7, 2.7)
                 )

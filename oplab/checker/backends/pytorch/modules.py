@@ -130,7 +130,7 @@ def tied(target: TorchModule, reference: TorchModule, reports_buffers: bool = Tr
 
 
 def _paired(ours: State, theirs: State) -> dict[str, str] | None:
-    """All of them by name, or else all by their order among those of one shape, unless that would part two namesakes."""
+    """All of them by name, or else all by their order within a shape, unless that would part two namesakes."""
     if len(by_name := _namesakes(ours, theirs)) == len(ours) == len(theirs):
         return by_name
     shapes = [{name: tuple(each.shape) for name, each in state.items()} for state in (ours, theirs)]
