@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 import pytest
-from numba import cuda, float32
+from numba import cuda, float32, int32, uint32, uint64
+from numba.extending import register_jitable
 
 import oplab
 
@@ -14,7 +15,7 @@ pytestmark = pytest.mark.usefixtures("simulator")
 def run(body, launch, out, *inputs, **schedule):
     from oplab_kernels.cuda.simulator import Schedule, Simulation, simulating
 
-    with simulating(Simulation(Schedule(**schedule))) as seen:
+    with simulating(Simulation(Schedule(**schedule), must_compile=True)) as seen:
         cuda.jit(body)[launch](out, *inputs)
     return out.tolist(), seen
 
@@ -31,6 +32,51 @@ def test_arithmetic_gives_what_the_compiled_kernel_does(gpu):
     expected = [np.inf, -np.inf, np.inf, np.nan, 100, 2**32 - 2, (100 + 1e-6) - 100, 0]
     np.testing.assert_array_equal(out.copy_to_host(), expected)
     np.testing.assert_array_equal(run(body, (1, 1), np.empty(8), x, k)[0], expected)
+
+
+@cuda.jit(device=True)
+def scaled(x, by=2):
+    return x * by
+
+
+@register_jitable
+def high_half(a, b):
+    return (a * b) >> 32
+
+
+def integer_work(out, u, k, x):
+    out[0] = (x[0] > 0) + (x[0] > 1)
+    out[1] = (u[0] * u[0]) >> 32
+    out[2] = high_half(uint32(k[1]), u[0])
+    out[3] = k[0] * k[0] * k[0] * 6364136223846793005
+    out[4] = int32(k[0] + 1)
+    out[5] = int32(k[0]) + int32(k[0])
+    out[6] = (uint64(k[1]) >> 1) + k[1]
+    out[7] = k[0] // k[2] + k[0] % k[2] + k[1] // 2
+    out[8] = ~(x[0] > 0) - (x[0] > 0)
+    out[9] = scaled(x[1]) + 1 - scaled(x[1], by=float32(2))
+    total = u[0]
+    for at, each in enumerate(k):
+        total = total * 31 + each ** (at + 1)
+    out[10] = total
+    out[11] = np.float32(x[0]).view(np.int32) ^ np.int32(k[1]).view(np.uint32)
+    out[12] = abs(k[1]) + min(k[1], u[0]) + int(-x[0] / 2)
+
+
+def test_integers_and_booleans_have_the_compilers_types(gpu):
+    inputs = np.uint32([2**32 - 5]), np.int32([2**31 - 1, -7, 0]), np.float32([3, 2**25])
+    cuda.jit(integer_work)[128, 1](out := cuda.device_array(13, np.int64), *map(cuda.to_device, inputs))
+    simulated = run(integer_work, (1, 1), np.empty(13, np.int64), *inputs)[0]
+    assert simulated == out.copy_to_host().tolist()
+    assert simulated[:2] == [2, (2**32 - 5) ** 2 >> 32]
+
+
+def test_bits_are_counted_within_the_width_of_their_type():
+    def body(out, k):
+        out[0], out[1], out[2] = cuda.clz(int32(k[0])), cuda.clz(k[0]), cuda.brev(uint32(k[0]))
+        out[3] = cuda.popc(int32(-k[0]))
+
+    assert run(body, (1, 1), np.empty(4, int), np.int64([1]))[0] == [31, 63, 2**31, 32]
 
 
 def test_a_negative_index_that_is_written_out_counts_from_the_end():
@@ -55,7 +101,7 @@ def test_warp_functions():
         out[1, lane] = cuda.shfl_xor_sync(0xF, lane, 2)
         out[2, lane] = cuda.shfl_sync(0xF, lane, 3)
         out[3, lane] = cuda.ballot_sync(0xF, lane % 2 == 1)
-        out[4, lane] = cuda.syncthreads_count(lane > 0)
+        out[4, lane] = cuda.syncthreads_count(int32(lane > 0))
 
     assert run(body, (1, 4), np.zeros((5, 4), int))[0] == [[0, 0, 1, 2], [2, 3, 0, 1], [3] * 4, [10] * 4, [3] * 4]
 
@@ -136,3 +182,60 @@ def test_kernels_inside_numbas_own_objects_are_found(no_gpu):
     add_up = cuda.reduce(lambda a, b: a + b)
     report = oplab.verify(lambda x: add_up(np.array(x)), [oplab.floats("3")], reference=np.sum, examples=3, seed=0)
     assert "simulated" in str(report)
+
+
+@pytest.mark.parametrize(
+    ("static", "dynamic", "bounds", "words"),
+    [
+        (12288, 0, 32, ""),
+        (16384, 0, None, "65,536 bytes of static"),
+        (1, 2**20, None, "1,048,576 of dynamic"),
+        (12288, 4, None, "at most 49,152"),
+        (1, 0, (16, 2), "launch_bounds=16"),
+    ],
+)
+def test_a_launch_that_a_gpu_refuses_fails(static, dynamic, bounds, words):
+    @cuda.jit(launch_bounds=bounds)
+    def first(x, out):
+        tile = cuda.shared.array(static, float32)
+        if cuda.threadIdx.x == 0:
+            tile[0] = x[0]
+            out[0] = tile[0]
+
+    report = check(first, launch=(1, 32, 0, dynamic), reference=lambda x: x[:1], examples=3, isolate=False)
+    assert report.verdict == ("fail" if words else "pass")
+    assert words in report.summary
+
+
+@cuda.jit
+def negate(x, out):
+    i = cuda.grid(1)
+    if i < x.size:
+        out[i] = -x[i]
+
+
+def on_a_stream(x, out):
+    negate[1, 3, cuda.stream()](x, out)
+
+
+def in_place_on_the_host(x, out):
+    out[:] = x
+    negate[1, 3](out, out)
+
+
+def by_a_list(x, out):
+    negate[1, 3](cuda.to_device(x)[[0, 1, 2]], out)
+
+
+@pytest.mark.parametrize(
+    ("launcher", "words"), [(on_a_stream, "stream"), (in_place_on_the_host, "another argument"), (by_a_list, "by list")]
+)
+def test_what_is_not_simulated_never_passes_even_if_few_examples_meet_it(launcher, words):
+    def mostly_plain(x):
+        x, out = x.copy(), np.empty_like(x, order="C")
+        (launcher if x[0] > 1 else negate[1, 3])(x, out)
+        return out
+
+    report = check(mostly_plain, out=None, reference=np.negative, examples=20, isolate=False)
+    assert report.verdict == "inconclusive"
+    assert words in report.summary

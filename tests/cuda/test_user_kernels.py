@@ -224,7 +224,7 @@ def test_debugging_runs_once_in_the_order_that_goes_wrong(capsys):
     assert sorted(capsys.readouterr().out.split()) == ["0", "1"]
 
 
-def test_it_works_under_numbas_own_simulator_setting():
+def test_numbas_own_simulator_setting_hides_the_types_and_the_report_says_so():
     code = (
         "import oplab; from tests.cuda.kernels import row_sum\n"
         "for fault in None, 'barrier':\n"
@@ -233,6 +233,7 @@ def test_it_works_under_numbas_own_simulator_setting():
     )
     environment = os.environ | {"NUMBA_ENABLE_CUDASIM": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
     done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
-    assert done.stdout.startswith("PASS"), done.stderr
+    assert done.stdout.startswith("INCONCLUSIVE"), done.stderr
+    assert "NUMBA_ENABLE_CUDASIM is set" in done.stdout
     assert "without NUMBA_ENABLE_CUDASIM" in done.stdout
     assert "depends on the order of threads" in done.stdout

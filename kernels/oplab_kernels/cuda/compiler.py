@@ -33,11 +33,28 @@ def types_of(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(map(typeof, arguments))
 
 
-def ptx(kernel: Any, signature: tuple[Any, ...]) -> str:
+def _without_a_gpu() -> contextlib.AbstractContextManager[Any]:
     # Told the kernel's architecture, Numba still asks the driver for that of each device function.
     absent = SimpleNamespace(compute_capability=ARCHITECTURE)
     pretence = mock.patch("numba.cuda.dispatcher.get_current_device", return_value=absent)
-    with contextlib.nullcontext() if cuda.driver.driver.is_available else pretence:
+    return contextlib.nullcontext() if cuda.driver.driver.is_available else pretence
+
+
+def with_types(kernel: Any, signature: tuple[Any, ...]) -> Any:
+    """Numba's result, which has the type of each variable. NVIDIA's compiler has its say too, if it is there."""
+    from numba.cuda.compiler import compile_cuda
+
+    if is_available():
+        ptx(kernel, signature)
+    # Until it makes PTX, Numba only asks that library how to label its modules.
+    labels = SimpleNamespace(data_layout="", get_ir_version=lambda: (0, 0, 0, 0))
+    pretence = mock.patch("numba.cuda.cudadrv.nvvm.NVVM", return_value=labels)
+    with _without_a_gpu(), contextlib.nullcontext() if is_available() else pretence:
+        return compile_cuda(kernel.py_func, None, signature, cc=ARCHITECTURE)
+
+
+def ptx(kernel: Any, signature: tuple[Any, ...]) -> str:
+    with _without_a_gpu():
         return cuda.compile_ptx(kernel.py_func, signature, cc=ARCHITECTURE)[0]
 
 

@@ -7,7 +7,6 @@ which schedules to try. A kernel fails when two schedules that a GPU is free to 
 from __future__ import annotations
 
 import contextlib
-import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -16,12 +15,11 @@ from unittest import mock
 
 import numpy as np
 from numba.cuda.cudadrv.error import CudaSupportError
-from oplab_kernels.cuda import compiler
-from oplab_kernels.cuda.simulator import OutOfBounds, Refused, Schedule, Simulation, Unsupported, simulating
+from oplab_kernels.cuda.simulator import LeftOut, OutOfBounds, Refused, Schedule, Simulation, Unsupported, simulating
 
 from oplab.checker.backends.numba_cuda import DeviceCall
 from oplab.checker.judge.comparison import Mismatch, between_runs, distance, magnitude
-from oplab.checker.model.failure import Fault, NotTried, format_index, output_labels
+from oplab.checker.model.failure import Fault, NotTried, Obstructed, format_index, output_labels
 from oplab.checker.model.precision import Precision
 from oplab.nesting import leaves, map_leaves
 from oplab.operators import SparseGradient
@@ -91,7 +89,7 @@ class Simulated:
             return self.call.launched(launch, arguments, attrs)
 
     def _run(self, launch: Launch | None, schedule: Schedule, arguments: Any, attrs: Any, most_steps: int) -> _Run:
-        simulation = Simulation(schedule, most_steps, _require_compiles if self.call.must_compile else None)
+        simulation = Simulation(schedule, most_steps, self.call.must_compile)
         try:
             with simulating(simulation):
                 returned = self.call.launched(launch, arguments, attrs)
@@ -100,12 +98,14 @@ class Simulated:
             raise _ScheduledFault(launch, schedule, "bounds", message, **Fault.raised(error).details) from None
         except Refused as error:
             raise NotTried(str(error)) from error
-        except Unsupported as error:
+        except LeftOut as error:
             raise NotTried(error, is_about_build=False) from error
+        except Unsupported as error:
+            raise Obstructed(error) from error
         except (CudaSupportError, AttributeError) as error:
             if isinstance(error, AttributeError) and not type(error.obj).__module__.startswith("oplab_kernels"):
                 raise
-            raise NotTried(f"it uses a part of CUDA that the simulator does not have: {error}", False) from error
+            raise Obstructed(f"it uses a part of CUDA that the simulator does not have: {error}") from error
         written = (
             arguments[self.outputs_from :] if self.outputs_from else [arguments[at] for at in sorted(self.mutates)]
         )
@@ -205,24 +205,3 @@ def _explanation(usual: _Run, run: _Run, cell: str, one: str, other: str) -> str
         )
     conflicts = "; ".join(list(dict.fromkeys(seen.conflicts.values()))[:2])
     return f"the result depends on the order of threads: {cell} is {one} or {other}; {conflicts}"
-
-
-def _require_compiles(kernel: Any, arguments: tuple[Any, ...]) -> None:
-    try:
-        signature = compiler.types_of(arguments)
-    except ValueError as error:
-        raise Refused(f"Numba cannot pass this to a kernel: {error}") from error
-    if problem := _compiler_error(kernel, signature):
-        raise Refused(problem)
-
-
-@functools.lru_cache(maxsize=256)
-def _compiler_error(kernel: Any, signature: tuple[Any, ...]) -> str | None:
-    """Python runs much that the compiler rejects, and a pass for such a kernel would be empty."""
-    try:
-        compiler.ptx(kernel, signature)
-    except CudaSupportError:  # What needs a driver to compile may well be right.
-        return None
-    except Exception as error:
-        return f"{kernel.__name__} does not compile for a GPU: {type(error).__name__}: {error}"
-    return None

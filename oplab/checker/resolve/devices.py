@@ -109,12 +109,12 @@ def _with_kernel(case: Case, device: str, takes: Any, is_users: bool) -> Case:
     return replace(case, kernel=replace(case.kernel, hook=hook), notes=tuple(notes))
 
 
-_NOT_COMPILED = "compiling for a GPU: it takes numba-cuda[cu13] or [cu12], without NUMBA_ENABLE_CUDASIM"
+_NOT_COMPILED = "compiling to PTX: it takes numba-cuda[cu13] or [cu12]"
 _NOT_WATCHED = (
     "indices out of bounds, other launch shapes and the order of threads: only device='cuda-sim' watches them"
 )
 
 
 def _hook(hook: Hook, case: Case, takes: Any, is_users: bool) -> Hook:
-    must_compile = is_users and case.device == "cuda-sim" and cuda.compiler.is_available()
+    must_compile = is_users and case.device == "cuda-sim"
     return replace(hook, function=DeviceCall(hook.function, NumbaCuda(str(case.device), takes), must_compile))

@@ -6,10 +6,19 @@ warp functions, lets a negative index wrap, and computes with Python's numbers i
 
 from oplab_kernels.cuda.simulator.arrays import SimulatedArray
 from oplab_kernels.cuda.simulator.host import simulating
-from oplab_kernels.cuda.simulator.simulation import Deadlock, OutOfBounds, Refused, Schedule, Simulation, Unsupported
+from oplab_kernels.cuda.simulator.simulation import (
+    Deadlock,
+    LeftOut,
+    OutOfBounds,
+    Refused,
+    Schedule,
+    Simulation,
+    Unsupported,
+)
 
 __all__ = [
     "Deadlock",
+    "LeftOut",
     "OutOfBounds",
     "Refused",
     "Schedule",

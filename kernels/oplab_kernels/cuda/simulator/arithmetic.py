@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from oplab_kernels.cuda.simulator.simulation import Unsupported
+from oplab_kernels.cuda.simulator.casts import BY_WIDTH
 
 _NUMPY_NAMES = {"pow": "power", "atan2": "arctan2", "nearbyint": "rint"}
 _NUMPY_NAMES |= {f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")}
@@ -67,20 +67,14 @@ def _round(x: Any, digits: int | None = None) -> Any:
     return np.rint(x).astype(np.int64) if digits is None else np.round(x, digits)
 
 
-def _needs_width(x: Any) -> int:
-    raise Unsupported("cuda.clz, cuda.brev and a negative cuda.popc need an integer's width, which is not simulated")
-
-
 MATH = SimpleNamespace(**_math())
 BUILTINS = {"min": _extreme(min), "max": _extreme(max), "round": _round, "float": _real}
 CUDA_FUNCTIONS: dict[str, Any] = {
     "cbrt": _rounded(np.cbrt),
     "fma": _rounded(lambda a, b, c: a * b + c),
     "selp": lambda condition, a, b: a if condition else b,
-    "popc": lambda x: int(x).bit_count() if x >= 0 else _needs_width(x),
     "ffs": lambda x: (int(x) & -int(x)).bit_length(),
-    "clz": _needs_width,
-    "brev": _needs_width,
+    **{name: functools.partial(function, bits=64) for name, function in BY_WIDTH.items()},
     **dict.fromkeys(("ldca", "ldcg", "ldcs", "ldlu", "ldcv"), lambda array, index: array[index]),
     **dict.fromkeys(("stcg", "stcs", "stwb", "stwt"), lambda array, index, value: array.__setitem__(index, value)),
 }

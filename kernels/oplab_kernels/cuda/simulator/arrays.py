@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from oplab_kernels.cuda.simulator.simulation import Refused
+from oplab_kernels.cuda.simulator.simulation import Refused, Unsupported
 
 
 def require_contiguous(array: np.ndarray) -> np.ndarray:
@@ -14,6 +14,15 @@ def require_contiguous(array: np.ndarray) -> np.ndarray:
     if not (core.flags.c_contiguous or core.flags.f_contiguous):
         raise Refused("Numba copies only contiguous arrays to or from a GPU")
     return array
+
+
+def _plain(index: Any) -> Any:
+    for entry in index if type(index) is tuple else (index,):
+        if isinstance(entry, bool) or not isinstance(entry, int | np.integer | slice):
+            raise Unsupported(
+                f"it indexes a device array by {type(entry).__name__}, and Numba takes numbers and slices"
+            )
+    return index
 
 
 class SimulatedArray:
@@ -28,11 +37,11 @@ class SimulatedArray:
         return len(self.values)
 
     def __getitem__(self, index: Any) -> Any:
-        part = self.values[index]
+        part = self.values[_plain(index)]
         return SimulatedArray(part) if isinstance(part, np.ndarray) else part
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        self.values[index] = value
+        self.values[_plain(index)] = value
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.values, dtype)
@@ -64,6 +73,8 @@ class SimulatedArray:
         return SimulatedArray(self.values.view(dtype))
 
     def transpose(self) -> SimulatedArray:
+        if self.ndim != 2:
+            raise Refused("Numba transposes only a device array of two axes")
         return SimulatedArray(self.values.T.copy())
 
     T = property(transpose)

@@ -5,23 +5,36 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import itertools
 import math
 import threading
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from numbers import Integral
 from types import SimpleNamespace, TracebackType
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
-from numba import cuda
+from numba import config, cuda
+from numba.cuda.cudadrv.error import CudaSupportError
 
+from oplab_kernels.cuda import compiler
 from oplab_kernels.cuda.simulator.arrays import SimulatedArray, require_contiguous
+from oplab_kernels.cuda.simulator.casts import cast_to
 from oplab_kernels.cuda.simulator.intrinsics import Intrinsics
 from oplab_kernels.cuda.simulator.memory import Array, History, garbage, is_simulator
-from oplab_kernels.cuda.simulator.scheduler import WARP, Dim3, Launch
-from oplab_kernels.cuda.simulator.simulation import Deadlock, OutOfBounds, Simulation, Unsupported
+from oplab_kernels.cuda.simulator.scheduler import MOST_SHARED_BYTES, WARP, Dim3, Launch
+from oplab_kernels.cuda.simulator.simulation import (
+    Deadlock,
+    LaunchError,
+    LeftOut,
+    OutOfBounds,
+    Refused,
+    Simulation,
+    Unsupported,
+)
 from oplab_kernels.cuda.simulator.translation import Translator
+from oplab_kernels.cuda.simulator.typed import Typed, typed
 
 _MOST_THREADS, _LARGEST_BLOCK, _LARGEST_GRID = 1024, Dim3(1024, 1024, 64), Dim3(2**31 - 1, 65535, 65535)
 _ENDLESS_STEPS, _TINY_ELEMENTS = 250_000, 100
@@ -31,7 +44,7 @@ _DEVICE = SimpleNamespace(
     MULTIPROCESSOR_COUNT=1,
     WARP_SIZE=WARP,
     MAX_THREADS_PER_BLOCK=_MOST_THREADS,
-    MAX_SHARED_MEMORY_PER_BLOCK=48 * 1024,
+    MAX_SHARED_MEMORY_PER_BLOCK=MOST_SHARED_BYTES,
 )
 _current: ContextVar[Simulation | None] = ContextVar("simulation", default=None)
 _lock = threading.RLock()
@@ -58,7 +71,7 @@ def _dim3(what: str, sizes: Any, largest: Dim3) -> Dim3:
     if not 1 <= len(entries) <= 3 or not all(isinstance(entry, Integral) for entry in entries):
         raise TypeError(f"the {what} must be one to three whole numbers, got {sizes!r}")
     if 0 in entries:
-        raise Unsupported(f"it launches an empty {what}, which a GPU refuses; return early if there is nothing to do")
+        raise LeftOut(f"it launches an empty {what}, which a GPU refuses; return early if there is nothing to do")
     if not all(1 <= entry <= limit for entry, limit in zip(entries, largest, strict=False)):
         raise ValueError(f"a GPU cannot launch a {what} of {sizes!r}; each size must be from 1 to {tuple(largest)}")
     return Dim3(*map(int, entries))
@@ -70,11 +83,18 @@ def _launch(kernel: Any, configuration: tuple[Any, ...], *arguments: Any) -> Non
     grid, block = _dim3("grid", configuration[0], _LARGEST_GRID), _dim3("block", configuration[1], _LARGEST_BLOCK)
     if math.prod(block) > _MOST_THREADS:
         raise ValueError(f"a GPU cannot launch a block of {tuple(block)}; use at most {_MOST_THREADS} threads")
+    bounds = getattr(kernel, "targetoptions", {}).get("launch_bounds")
+    if bounds and math.prod(block) > (most := bounds if isinstance(bounds, int) else bounds[0]):
+        raise LaunchError(
+            f"a GPU cannot launch {math.prod(block)} threads a block with launch_bounds={most}; use fewer"
+        )
+    if len(configuration) > 2 and configuration[2]:
+        _stream()
     launch = Launch(simulation, grid, block, configuration[3] if len(configuration) > 3 else 0)
     names = inspect.signature(kernel.py_func).bind(*arguments).arguments
+    aliased = [(each, each.tobytes()) for each in _aliased(arguments)]
     arguments = tuple(map(_as_passed, arguments))
-    if simulation.before_launch:
-        simulation.before_launch(kernel, arguments)
+    form = _typed_form(kernel, arguments, simulation.must_compile)
     history = History()
 
     def seen_by_kernel(name: str, value: Any) -> Any:
@@ -88,14 +108,18 @@ def _launch(kernel: Any, configuration: tuple[Any, ...], *arguments: Any) -> Non
         return np.float64(value) if type(value) is float else value
 
     translator = Translator(Intrinsics(launch))
-    body = functools.partial(translator.translate(kernel), *map(seen_by_kernel, names, arguments))
+    seen = tuple(map(seen_by_kernel, names, arguments))
+    if form:
+        body = functools.partial(translator.with_types(form[0]), *form[1](seen))
+    else:
+        body = functools.partial(translator.translate(kernel), *seen)
     try:
         with np.errstate(all="ignore"):
             launch.run(body, is_cooperative="this_grid" in translator.names)
     except OutOfBounds as error:
         error.__traceback__ = _kernel_frames(error.__traceback__)
         raise
-    except Unsupported:
+    except LeftOut:
         alone, size = simulation.steps - launch.turn_began, sum(getattr(each, "size", 0) for each in arguments)
         if alone > _ENDLESS_STEPS and size <= _TINY_ELEMENTS:
             message = f"{launch.who(launch.thread)} had not ended after {alone:,} memory accesses to {size} elements"
@@ -104,6 +128,47 @@ def _launch(kernel: Any, configuration: tuple[Any, ...], *arguments: Any) -> Non
     except (ArithmeticError, AttributeError, NotImplementedError, TypeError, ValueError) as error:
         # A compiled kernel raises none of these, so what it would have done instead is not known.
         raise Unsupported(f"{kernel.py_func.__name__} raised {type(error).__name__} as Python: {error}") from error
+    if any(each.tobytes() != before for each, before in aliased):
+        raise Unsupported(
+            "it writes to a host array that it also gets as another argument, and Numba copies each apart"
+        )
+
+
+def _aliased(arguments: tuple[Any, ...]) -> list[np.ndarray]:
+    flat = [x for each in arguments for x in (each if isinstance(each, tuple) else (each,))]
+    pairs = itertools.permutations([each for each in flat if isinstance(each, np.ndarray)], 2)
+    return [first for first, second in pairs if np.may_share_memory(first, second)]
+
+
+def _typed_form(kernel: Any, arguments: tuple[Any, ...], must_compile: bool) -> tuple[Typed, Any] | None:
+    """With what converts its arguments. Compiling all of the catalogue's kernels would take minutes."""
+    if kernel.py_func.__module__.startswith("oplab_kernels."):
+        return None
+    try:
+        if config.ENABLE_CUDASIM:
+            raise Unsupported("NUMBA_ENABLE_CUDASIM is set, which hides the compiler and its types; unset it")
+        try:
+            signature = compiler.types_of(arguments)
+        except ValueError as error:
+            raise Refused(f"Numba cannot pass this to a kernel: {error}") from error
+        if isinstance(compiled := _compiled(kernel, signature), str):
+            raise Refused(compiled)
+        return typed(kernel.py_func, compiled), cast_to(cuda.types.Tuple(signature))
+    except (Refused, Unsupported):
+        if must_compile:
+            raise
+        return None
+
+
+@functools.lru_cache(maxsize=256)
+def _compiled(kernel: Any, signature: tuple[Any, ...]) -> Any:
+    """Or why it does not compile. Python runs much that the compiler rejects, and a pass for that would be empty."""
+    try:
+        return compiler.with_types(kernel, signature)
+    except CudaSupportError as error:
+        raise Unsupported(f"compiling {kernel.__name__} takes a GPU's driver") from error
+    except Exception as error:
+        return f"{kernel.__name__} does not compile for a GPU: {type(error).__name__}: {error}"
 
 
 def _kernel_frames(traceback: TracebackType | None) -> TracebackType | None:
@@ -148,16 +213,17 @@ def _to_device(obj: Any, stream: Any = 0, copy: bool = True, to: Any = None) -> 
     return target
 
 
-class _Stream:
-    """A stream or an event. Everything has finished by the time that its call returns."""
+def _stream(*arguments: Any) -> NoReturn:
+    raise Unsupported("it uses a stream, and the simulator cannot tell whether it waits for that; check it on a GPU")
+
+
+class _Event:
+    """Everything has finished by the time that its call returns."""
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         pass
 
     synchronize = record = wait = __init__
-
-    def auto_synchronize(self) -> Any:
-        return contextlib.nullcontext(self)
 
 
 _HOST_FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -170,7 +236,9 @@ _HOST_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "is_available": lambda: True,
     "synchronize": lambda: None,
     **dict.fromkeys(("pinned", "defer_cleanup"), lambda *arrays: contextlib.nullcontext()),
-    **dict.fromkeys(("stream", "default_stream", "event"), _Stream),
+    **dict.fromkeys(("stream", "default_stream", "legacy_default_stream", "per_thread_default_stream"), _stream),
+    "external_stream": _stream,
+    "event": _Event,
     **dict.fromkeys(
         ("pinned_array", "mapped_array", "managed_array"), lambda *how, **more: _device_array(*how, **more).values
     ),

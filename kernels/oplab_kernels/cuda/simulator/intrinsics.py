@@ -66,8 +66,7 @@ class Intrinsics:
         self.blockIdx = _Position(lambda: launch.thread.block.index)
         self.shared = SimpleNamespace(array=self._shared_array)
         self.local = SimpleNamespace(array=self._local_array)
-        grid = SimpleNamespace(sync=lambda: launch.barrier(launch.everyone, launch.number_in_grid(launch.thread)))
-        self.cg = SimpleNamespace(this_grid=lambda: grid)
+        self.cg = SimpleNamespace(this_grid=lambda: SimpleNamespace(sync=self._sync_grid))
         vars(self).update(arithmetic.CUDA_FUNCTIONS)
 
     def __getattr__(self, name: str) -> Any:
@@ -109,6 +108,8 @@ class Intrinsics:
         if site not in arrays:
             dtype, schedule = as_dtype(dtype), launch.simulation.schedule
             values, history = garbage(shape, dtype, schedule), History(starts_unwritten=True)
+            launch.static_bytes[site] = values.nbytes
+            launch.require_shared_memory()
             if shape == 0:  # Dynamic shared memory, which all such arrays share.
                 whole = garbage(launch.shared_bytes, np.dtype("S1"), schedule)
                 whole, history = arrays.setdefault("dynamic", (whole, history))
@@ -129,6 +130,10 @@ class Intrinsics:
         self._launch.pause()
 
     # Barriers
+
+    def _sync_grid(self) -> int:
+        self._launch.barrier(self._launch.everyone, self._launch.number_in_grid(self._launch.thread))
+        return 0
 
     def _poll_block(self, predicate: Any) -> list[bool]:
         thread = self._launch.thread

@@ -193,7 +193,7 @@ class Array:
 
     def _describe(self, verb: str, index: Any) -> str:
         frame = _kernel_frame()
-        name = next((name for name, value in frame.f_locals.items() if value is self), self._name)
+        name = next((name for name, value in frame.f_locals.items() if value is self and name[0] != "_"), self._name)
         return f"{self._launch.who(self._launch.thread)} {verb} {name}{_format(index)} on line {frame.f_lineno}"
 
 

@@ -12,9 +12,11 @@ from typing import Any, NamedTuple
 
 from greenlet import getcurrent, greenlet
 
-from oplab_kernels.cuda.simulator.simulation import Deadlock, Simulation
+from oplab_kernels.cuda.simulator.simulation import Deadlock, LaunchError, Simulation
 
 WARP = 32
+MOST_SHARED_BYTES = 48 * 1024
+"""For a block, static and dynamic together. Numba does not ask the driver for more."""
 _RESIDENT_THREADS = 2048
 
 
@@ -70,6 +72,9 @@ class Launch:
     def __init__(self, simulation: Simulation, grid: Dim3, block: Dim3, shared_bytes: int) -> None:
         self.simulation, self.grid, self.block, self.shared_bytes = simulation, grid, block, shared_bytes
         self.block_size = math.prod(block)
+        self.static_bytes: dict[Any, int] = {}
+        """Of each shared array, by where it is declared."""
+        self.require_shared_memory()
         simulation.spend(math.prod(grid) * self.block_size)
         self.everyone = Group(0)
         self.time = 0
@@ -78,6 +83,14 @@ class Launch:
         self._ready: deque[Thread] = deque()
         self._paused: list[Thread] = []
         self._random = random.Random(order) if isinstance(order := simulation.schedule.order, int) else None
+
+    def require_shared_memory(self) -> None:
+        static = sum(self.static_bytes.values())
+        if not 0 <= self.shared_bytes <= MOST_SHARED_BYTES - static:
+            raise LaunchError(
+                f"a GPU cannot launch a block with {static:,} bytes of static shared memory and {self.shared_bytes:,} "
+                f"of dynamic; use at most {MOST_SHARED_BYTES:,} in all"
+            )
 
     def who(self, thread: Thread) -> str:
         return f"thread {self.block.name_of(thread.index)} of block {self.grid.name_of(thread.block.index)}"

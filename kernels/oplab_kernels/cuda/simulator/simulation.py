@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 
 class OutOfBounds(IndexError):
@@ -17,7 +16,15 @@ class Deadlock(RuntimeError):
 
 
 class Unsupported(RuntimeError):
-    """The simulator cannot tell what a GPU would do here, or would take too long. It is no fault of the kernel."""
+    """The simulator cannot tell what a GPU would do here, which is no fault of the kernel."""
+
+
+class LeftOut(Unsupported):
+    """This launch is empty, or would take too long. Those of other sizes still show what the kernel does."""
+
+
+class LaunchError(RuntimeError):
+    """A GPU would not start this launch."""
 
 
 class Refused(TypeError):
@@ -44,8 +51,8 @@ class Simulation:
     schedule: Schedule = field(default_factory=Schedule)
     most_steps: float = math.inf
     """A step is the start of a thread, a memory access or a wait at a barrier."""
-    before_launch: Callable[[Any, tuple[Any, ...]], None] | None = None
-    """Gets each kernel and its arguments."""
+    must_compile: bool = False
+    """Whether a kernel that Numba cannot compile is refused, and not run as plain Python."""
 
     steps: int = 0
     conflicts: dict[str, str] = field(default_factory=dict)
@@ -59,6 +66,4 @@ class Simulation:
     def spend(self, steps: int = 1) -> None:
         self.steps += steps
         if self.steps > self.most_steps:
-            raise Unsupported(
-                f"it takes over {self.most_steps:,} steps to simulate; use smaller sizes or fewer threads"
-            )
+            raise LeftOut(f"it takes over {self.most_steps:,} steps to simulate; use smaller sizes or fewer threads")

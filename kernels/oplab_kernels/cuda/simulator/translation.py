@@ -1,10 +1,14 @@
-"""A kernel as a Python function that computes what the compiled one would. The user's own objects are not changed."""
+"""A kernel as a Python function for one launch. The user's own objects are not changed.
+
+With the compiler's types it computes what the compiled one would. Without them it follows NumPy's rules. That is
+for the catalogue's kernels, which spell their conversions out, and for debugging one that does not compile.
+"""
 
 from __future__ import annotations
 
 import functools
 import math
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -13,6 +17,7 @@ from numba import cuda
 from oplab_kernels.cuda.simulator import arithmetic
 from oplab_kernels.cuda.simulator.intrinsics import Intrinsics
 from oplab_kernels.cuda.simulator.memory import FromEnd
+from oplab_kernels.cuda.simulator.typed import Typed
 
 
 def _constant(value: Any) -> Any:
@@ -61,18 +66,29 @@ class Translator:
         self._modules = {"math": arithmetic.MATH, "numba.cuda": intrinsics, "numba.cuda.cg": intrinsics.cg}
         self._modules["numba.cuda.libdevice"] = arithmetic.LIBDEVICE
         self._functions: dict[FunctionType, FunctionType] = {}
+        self._typed: dict[Typed, FunctionType] = {}
         self.names: set[str] = set()
         """All that the translated functions look up."""
 
     def translate(self, value: Any) -> Any:
         if isinstance(value, ModuleType):
             return self._modules.get(value.__name__) or _Module(value, self)
+        if isinstance(value, BuiltinFunctionType) and value.__module__ == "builtins":
+            return arithmetic.BUILTINS.get(value.__name__, value)
         if origin := _imported_by_name().get(id(value)):
             return getattr(self.translate(origin[0]), origin[1])
         function = getattr(value, "py_func", value)
         if isinstance(function, FunctionType):
             return self._functions.get(function) or self._function(function)
         return _constant(value)
+
+    def with_types(self, form: Typed) -> FunctionType:
+        if form not in self._typed:
+            scope = dict(self.translate(form.function).__globals__)
+            scope |= {name: self.translate(value) for name, value in form.captured.items()}
+            scope |= {name: self.with_types(x) if isinstance(x, Typed) else x for name, x in form.helpers.items()}
+            self._typed[form] = FunctionType(form.code, scope)
+        return self._typed[form]
 
     def _function(self, function: FunctionType) -> FunctionType:
         scope: dict[str, Any] = {"__name__": function.__module__, **arithmetic.BUILTINS}
