@@ -57,5 +57,5 @@ def _require(framework: str) -> None:
     try:
         importlib.import_module(framework)
     except ModuleNotFoundError as error:
-        error.add_note(f"this adapter needs {framework}; install it with: pip install 'oplab[{framework}]'")
+        error.add_note(f"this adapter needs {framework}; install it with: pip install {framework}")
         raise

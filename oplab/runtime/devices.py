@@ -17,7 +17,7 @@ from oplab.operators.operator import require_device_name
 from oplab.runtime.tensor import Tensor
 from oplab.types import BFLOAT16, TensorType, kind_of, unmasked
 
-_INSTALL = "pip install 'oplab[cuda]'"
+_INSTALL = "pip install numba-cuda greenlet 'numpy<2.5'"
 _DEFAULT_STREAM = 1
 """The legacy default stream, as `__cuda_array_interface__` numbers it. All kernels run on it."""
 

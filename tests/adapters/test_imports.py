@@ -12,7 +12,7 @@ def test_no_framework_is_loaded_until_it_is_used():
 
 
 @pytest.mark.parametrize(("maker", "extra"), [("from_torch", "torch"), ("to_torch", "torch"), ("from_jax", "jax")])
-def test_a_missing_framework_names_its_extra(maker, extra, monkeypatch):
+def test_a_missing_framework_says_how_to_install_it(maker, extra, monkeypatch):
     monkeypatch.setitem(sys.modules, extra, None)
-    with pytest.raises(ModuleNotFoundError, match=rf"pip install 'oplab\[{extra}\]'"):
+    with pytest.raises(ModuleNotFoundError, match=f"pip install {extra}"):
         getattr(adapters, maker)(abs)

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -218,3 +220,90 @@ def test_a_classifier_learns_through_a_gradient_graph_in_a_workspace():
         for name in weights:
             workspace.run(descend, [name, f"{name}_grad"], name)
     assert (predict(x, workspace["w1"], workspace["w2"]).argmax(1) == labels).mean() > 0.95
+
+
+@pytest.mark.parametrize("size", [3, 300_000])
+def test_arrays_may_be_reused_before_the_pullback(size):
+    x, weight = np.full(size, 3, "float32"), np.empty(size, "float32")
+
+    def f(x):
+        total = 0
+        for value in 1, 2, 2:
+            weight[:] = value
+            total = total + ops.sum(x * weight)
+        return total + ops.sum(x * x)
+
+    _, pullback = oplab.vjp(f, x)
+    x[:] = weight[:] = 0
+    assert set(pullback(1.0)[0]) == {5 + 2 * 3}
+
+
+def test_a_large_table_is_not_copied_for_its_sparse_gradient():
+    table, rows = np.ones((100_000, 40), "float32"), np.array([1, 5])
+    ops.gather(table, rows)
+    tracemalloc.start()
+    _, pullback = oplab.vjp(lambda table: ops.gather(table, rows), table, sparse=True)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    rows[:] = 0
+    assert pullback(np.ones((2, 40), "float32"))[0].indices.tolist() == [1, 5]
+    assert peak < table.nbytes / 10
+
+
+def test_a_gradient_rule_may_work_in_place():
+    @oplab.op(oplab.floats("n"))
+    def tripled(x):
+        return 3 * x
+
+    @tripled.gradient
+    def _(grad, output, inputs):
+        grad *= 3
+        return grad
+
+    x = np.float32([1, 2])
+    assert oplab.grad(lambda x: ops.sum(x * x + tripled(x)))(x).tolist() == [5, 7]
+
+
+def by_an_alias(x):
+    y = alias = x * 2
+    alias += 1
+    return y * x
+
+
+def on_the_argument(x):
+    before = x.copy()
+    x *= x
+    return x + before
+
+
+def on_a_number(x):
+    first = total = x.sum()
+    total += x[0]
+    return first * x + total
+
+
+def on_an_array_without_axes(x):
+    first = total = ops.sum(x)
+    total += x[0]
+    return first * x
+
+
+@pytest.mark.parametrize("f", [by_an_alias, on_the_argument, on_a_number, on_an_array_without_axes])
+def test_updates_in_place_mean_what_they_do_in_numpy(f):
+    x, step = np.float64([1, 2]), np.float64([1e-6, 0])
+    y, pullback = oplab.vjp(f, x)
+    assert y.tolist() == oplab.trace(f, x)(x).tolist() == f(x.copy()).tolist()
+    assert pullback(np.ones(2))[0][0] == pytest.approx((f(x + step) - f(x - step)).sum() / 2e-6)
+    assert x.tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("view_of", [lambda y: y[:1], lambda y: y.T, lambda y: y.reshape(2, 1)])
+@pytest.mark.parametrize("updated", [0, 1])
+def test_a_view_of_what_was_updated_in_place_is_refused(view_of, updated):
+    def f(x):
+        both = [y := x * 2, view_of(y)]
+        both[updated] += 1
+        return both[1 - updated]
+
+    with pytest.raises(oplab.DefinitionError, match="updated in place"):
+        oplab.vjp(f, np.float32([1, 2]))

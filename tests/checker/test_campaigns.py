@@ -3,6 +3,8 @@ import itertools
 import os
 import shutil
 import signal
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -85,11 +87,39 @@ def test_a_killed_campaign_loses_nothing_and_resumes(tmp_path):
 
 
 @pytest.mark.parametrize("version", [1, 2])
-def test_a_progress_file_of_each_version_resumes(tmp_path, version):
+def test_a_progress_file_of_each_version_opens_but_names_no_code(tmp_path, version):
     shutil.copy(SAMPLE.with_stem(f"campaign-v{version}"), tmp_path / "progress.json")
-    (report,) = on_threads(1, [SOUND], folder=tmp_path)["double"]
-    assert (report.verdict, report.examples) == ("pass", 150)
-    assert "resumed: 100 of the examples" in str(report)
+    (report,) = on_threads(1, [SOUND], folder=tmp_path, seed=None)["double"]
+    assert (report.verdict, report.examples, report.seed) == ("pass", 150, 0)
+    assert "started again" in str(report)
+
+
+def test_progress_belongs_to_the_code_that_earned_it(tmp_path):
+    def scaled_by(factor):
+        return [{"target": lambda x: x * factor, "inputs": [floats("n")], "reference": double}, SOUND]
+
+    with Dying(batches=4) as executor, pytest.raises(Killed):
+        oplab.campaign(scaled_by(2), executor=executor, seed=0, examples=150, folder=tmp_path)
+    assert '"examples": 150, "filled"' in (tmp_path / "progress.json").read_text()
+    assert on_threads(1, scaled_by(3), folder=tmp_path)["<lambda>"][0].verdict == "fail"
+
+
+def test_the_digest_is_the_same_in_another_process_until_a_module_that_is_imported_late_changes(tmp_path):
+    script = """
+import numba
+from oplab.workers.digest import digest_of
+class Settings: scale = 2
+compiled = numba.njit(lambda x: x)
+def kernel(x):
+    import helper
+    return compiled(helper.f(x)) * Settings.scale
+print(digest_of(kernel))
+open("helper.py", "a").write("# edited")
+print(digest_of(kernel))
+"""
+    (tmp_path / "helper.py").write_text("f = abs\n")
+    first, second = (subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path).split() for _ in range(2))
+    assert first[0] != first[1] == second[0] != second[1]
 
 
 def test_a_damaged_progress_file_says_so(tmp_path):

@@ -173,3 +173,19 @@ def test_a_time_budget_cuts_a_check_short_and_says_so():
     report = oplab.check(double, [floats("n")], reference=double, examples=10**6, seconds=0)
     assert report.verdict == "inconclusive"
     assert "time budget" in str(report)
+
+
+def test_shrinking_many_inputs_takes_few_more_calls_than_shrinking_a_few():
+    def calls_for(count):
+        calls = []
+
+        def without_the_last(*xs):
+            calls.append(None)
+            return sum(xs[:-1])
+
+        inputs = [oplab.floats("n")] * count
+        report = oplab.check(without_the_last, inputs, reference=lambda *xs: sum(xs), seed=0, isolate=False)
+        assert [x.tolist() for x in report.counterexample.inputs] == [[0]] * (count - 1) + [[1]]
+        return len(calls)
+
+    assert calls_for(40) < 1.5 * calls_for(10)

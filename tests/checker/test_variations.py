@@ -76,6 +76,12 @@ def test_a_block_table_and_its_lengths_are_kept_with_all_that_may_bound_them():
         assert table.shape[1] * cache.shape[1] >= lengths.max()
 
 
+def test_a_share_of_a_row_is_never_left_to_be_broadcast():
+    seen = [(x.shape[1], half.shape[1]) for x, half in calls_on([normal(5, 12), normal(5, 6)])]
+    assert len(set(seen)) > 5
+    assert all(whole <= 2 for whole, half in seen if half == 1)
+
+
 def test_masks_and_probabilities_keep_their_structure():
     causal = np.where(np.tri(7), 0, -np.inf).astype("float32")
     shares = np.random.default_rng(0).dirichlet(np.ones(5), 7).astype("float32")

@@ -172,7 +172,7 @@ def test_asking_for_a_missing_gpu_says_what_is_missing(no_gpu):
 def test_a_missing_extra_is_named(device, monkeypatch):
     monkeypatch.setitem(sys.modules, "numba_cuda", None)
     monkeypatch.setattr(devices, "problem_with", devices.problem_with.__wrapped__)
-    with pytest.raises(DeviceError, match=r"numba-cuda is not installed; pip install 'oplab\[cuda\]'$"):
+    with pytest.raises(DeviceError, match=r"numba-cuda is not installed; pip install numba-cuda greenlet"):
         ops.relu(X, device=device)
 
 

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from oplab import Example, grad, ops, trace, verify
+from oplab import Example, grad, ops, sample, trace, verify
+from oplab.nesting import map_leaves
 from oplab.operators import registry
 from oplab.types import FLOAT_DTYPES
 
@@ -9,6 +10,21 @@ from oplab.types import FLOAT_DTYPES
 @pytest.mark.parametrize("operator", registry.catalogue(), ids=lambda operator: operator.name)
 def test_verifies(operator):
     verify(operator, examples=100)
+
+
+@pytest.mark.parametrize("operator", registry.catalogue(), ids=lambda operator: operator.name)
+def test_it_takes_read_only_mapped_and_broadcast_arrays(operator, tmp_path):
+    def mapped(array):
+        np.save(path := tmp_path / f"{id(array)}.npy", array.view(f"V{array.itemsize}"))
+        return np.load(path, mmap_mode="r").view(array.dtype)
+
+    def broadcast(array):
+        return np.broadcast_to(array[:1], array.shape) if array.ndim > 1 and array.dtype.kind == "f" else array
+
+    example = sample(operator)
+    for inputs in map_leaves(mapped, example.inputs), map_leaves(broadcast, example.inputs):
+        plain = map_leaves(lambda array: np.array(array, order="C"), inputs)
+        np.testing.assert_equal(operator(*inputs, **example.attrs), operator(*plain, **example.attrs))
 
 
 @pytest.mark.parametrize("name", ops.__all__)

@@ -5,7 +5,8 @@ import random
 import numpy as np
 import pytest
 
-from oplab import InputError
+import oplab
+from oplab import InputError, ops
 from oplab.nesting import leaves
 from oplab.operators import registry
 from oplab.operators.operator import REQUIRED
@@ -84,3 +85,28 @@ def test_a_result_or_a_clear_refusal(operator):
                 assert shapes_agree(array.shape, type_.shape)
         assert refusal is None or refusal.startswith(f"{operator.name}: ")
         assert [array.tobytes() for array in leaves(inputs)] == before
+
+
+MASKED = np.ma.array(np.float32([1, 100]), mask=[0, 1])
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        ops.sum,
+        lambda x: ops.sum([x, x]),
+        lambda x: oplab.trace(ops.relu, x.data)(x),
+        lambda x: oplab.trace(lambda y: y + x, x.data),
+        lambda x: oplab.vjp(ops.relu, x.data)[1](x),
+        lambda x: oplab.Workspace().feed("x", x),
+        lambda x: oplab.Graph().constant(x),
+        lambda x: oplab.check(np.sum, [x], reference=np.sum),
+    ],
+)
+def test_a_mask_is_never_dropped(use):
+    with pytest.raises(oplab.InputError, match=r"hides 1 of its 2 elements.*x\.filled"):
+        use(MASKED)
+
+
+def test_a_masked_array_that_hides_nothing_is_an_array():
+    assert ops.sum(np.ma.array(MASKED.data, mask=False)) == 101

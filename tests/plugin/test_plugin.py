@@ -94,6 +94,11 @@ def test_from_a_failure_to_a_regression_case(project):
     assert FROM_THE_FILE in said
     assert "1 of 1 regression cases" in said
 
+    project.write("kernels.py", KERNELS.replace("np.log(1 + np.exp(x))", "right(x)").replace('"n"', '"n", high=9'))
+    said = project.run(status=1)
+    assert "0 of 1 regression cases" in said
+    assert re.search("NOT TRIED .*not among the inputs", said)
+
 
 def test_a_file_of_any_other_name_serves_every_check_of_its_function(project):
     namespace = {}

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import errno
 import re
+import traceback
+
+from oplab.checker.model.failure import OWN_FILES
 
 _STICKY = {
     "CONTAINED": "Invalid access of peer GPU memory",
@@ -38,3 +41,12 @@ def is_the_machines(error: BaseException) -> bool:
     if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno in _SHORTAGES):
         return True
     return bool(_SHORTAGE_TEXTS.search(str(error))) or bool(error.__cause__ and is_the_machines(error.__cause__))
+
+
+def is_oplabs(error: BaseException) -> bool:
+    """Whether the checker met a library that is not as it expects. Other errors there may be a compiled kernel's."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    is_here = bool(frames) and frames[-1].f_code.co_filename.startswith(OWN_FILES[0])
+    if is_here and isinstance(error, AttributeError | ImportError | NameError):
+        return True
+    return bool(error.__cause__ and is_oplabs(error.__cause__))

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from oplab.checker.backends.errors import is_sticky, is_the_machines
+from oplab.checker.backends.errors import is_oplabs, is_sticky, is_the_machines
 from oplab.checker.model.failure import Fault, NotTried, Obstructed, OutOfTime
 from oplab.workers.clock import Clock
 
@@ -70,8 +70,9 @@ class Watch:
             first_line = str(error).strip().partition("\n")[0]
             if is_sticky(error):
                 status.is_spoiled, self.spoiled_by = True, first_line if stage is Stage.REFERENCE else ""
-            elif not isinstance(error, Fault | NotTried) and is_the_machines(error):
-                raise Obstructed(f"the machine refused, with {type(error).__name__}: {first_line}") from error
+            elif not isinstance(error, Fault | NotTried) and (is_the_machines(error) or is_oplabs(error)):
+                who = "the machine refused" if is_the_machines(error) else "oplab itself failed"
+                raise Obstructed(f"{who}, with {type(error).__name__}: {first_line}") from error
             raise
         finally:
             seconds = self.clock.stop()

@@ -30,11 +30,16 @@ class Neighbours:
     """By integer array: the sizes, and products of sizes, that its values may be limited by."""
     one_more: Mapping[str, str]
     """The axes of cumulative lengths, and the size that each is one more than."""
+    multiples: tuple[tuple[str, str], ...] = ()
+    """Pairs of last axes, the second a multiple of the first."""
 
     def resized(self, sizes: Mapping[str, int]) -> tuple[Domain, tuple[Any, ...], dict[str, Any]] | None:
         sizes = {**sizes, **{name: sizes[other] + 1 for name, other in self.one_more.items()}}
         if any(sizes[name] not in allowed for name, allowed in self.given.allowed.items()):
             return None
+        for unit, whole in self.multiples:  # A reference would broadcast what the kernel takes for a share of a row.
+            if sizes[unit] == 1 and sizes[whole] not in (1, self.given.sizes[whole] // self.given.sizes[unit]):
+                return None
         roles = tuple(self._role(role, sizes) for role in self.given.roles)
         if not all(self._has_room(role, sizes) for role in roles if role.name in self.bounds):
             return None

@@ -173,7 +173,9 @@ class _Reading:
         }
         attrs = {name: following(each) for name, each in self.example.attrs.items()}
         domain = Domain(tuple(self.roles), self.sizes, allowed)
-        return Neighbours(domain, tuple(map(following, self.others)), attrs, self.bounds, self.one_more)
+        last = sorted({name for role in self.roles for name in role.axes[-1:] if name and self.sizes[name] > 1})
+        multiples = tuple((a, b) for a, b in itertools.permutations(last, 2) if self.sizes[b] % self.sizes[a] == 0)
+        return Neighbours(domain, tuple(map(following, self.others)), attrs, self.bounds, self.one_more, multiples)
 
     def limits(self) -> dict[str, Sequence[int]]:
         """The sizes that a variation may change. What is kept as it was given cannot grow."""
