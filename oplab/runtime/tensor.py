@@ -58,7 +58,7 @@ class Tensor(Symbol, np.lib.mixins.NDArrayOperatorsMixin):
             self._refuse(f"numpy.{ufunc.__name__}" + (" writing into an array" if "out" in options else ""))
         result = operator(*operands)
         # NumPy refuses to change an array's type in place, so then there is nothing to agree with.
-        fits = is_in_place and TensorType.of(result) == TensorType.of(operands[0])
+        fits = is_in_place and all(getattr(result, x, 0) == getattr(operands[0], x, 0) for x in ("dtype", "shape"))
         return operands[0]._overwritten(result) if fits else result
 
     def __setitem__(self, index: Any, value: Any) -> NoReturn:

@@ -76,7 +76,7 @@ class Tracer(Tensor):
         return self
 
     def _as_number(self, is_number: bool = True) -> Tracer:
-        self.is_number = is_number and not self.shape
+        self.is_number = is_number and not getattr(self._value.type, "shape", True)
         return self
 
     def _view(self, result: Tracer) -> Tracer:
