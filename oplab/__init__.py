@@ -36,6 +36,7 @@ from oplab.inputs import (
     strings,
 )
 from oplab.loading import load
+from oplab.locating import locate
 from oplab.operators import Operator, SparseGradient, op
 from oplab.operators import dispatch as _dispatch
 from oplab.runtime import DeviceArray, Workspace, to_device, trace
@@ -82,6 +83,7 @@ __all__ = [
     "lengths",
     "lists",
     "load",
+    "locate",
     "number",
     "op",
     "ops",

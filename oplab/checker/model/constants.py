@@ -103,6 +103,14 @@ LEAST_FOLLOWED = 4
 REPEATS = 16
 """Further calls on given arrays, for a kernel that is right only at first."""
 
+# Models
+
+SCREEN_ON_THE_WHOLE = 1.5
+"""A layer is no suspect if its errors are within this many times its reference's own in that dtype, as root mean
+squares. An error as large as that rounding shows, and another order of sums does not."""
+SCREEN_BY_ROW = 3.0
+"""And if each error is within this many times the largest that the reference has in its row."""
+
 # Cost
 
 LARGE = 1 << 17

@@ -97,7 +97,7 @@ def _replaced(module: torch.nn.Module, tensors: Mapping[str, torch.Tensor]) -> I
 def tied(target: TorchModule, reference: TorchModule, reports_buffers: bool = True) -> tuple[TorchModule, TorchModule]:
     """Both take the same further inputs: the reference's values, in the target's dtypes."""
     ours, theirs = _state(target.function), _state(reference.function)
-    parameters = _paired(*(dict(each.function.named_parameters()) for each in (target, reference)))
+    parameters = paired(*(dict(each.function.named_parameters()) for each in (target, reference)))
     if parameters is None:
         raise DefinitionError(
             f"the parameters of {target.__name__} ({_listed(target.function)}) are not those of {reference.__name__} "
@@ -105,7 +105,7 @@ def tied(target: TorchModule, reference: TorchModule, reports_buffers: bool = Tr
             "values yourself and check lambda x: module(x)"
         )
     buffers = [dict(each.function.named_buffers()) for each in (target, reference)]
-    shared = _paired(*buffers) or _namesakes(*buffers)
+    shared = paired(*buffers) or _namesakes(*buffers)
     # A buffer that is all ones or zeros is a statistic yet to be learnt. Any other may be a mask or a table.
     untrained = [name for name, twin in shared.items() if ours[name].is_floating_point() and _is_constant(theirs[twin])]
     twins = parameters | shared
@@ -124,12 +124,12 @@ def tied(target: TorchModule, reference: TorchModule, reports_buffers: bool = Tr
             reported=[own[name] for name in reported],
         )
 
-    renamed = [f"{name} to {twin}" for name, twin in parameters.items() if _plain(name) != _plain(twin)]
+    renamed = [f"{name} to {twin}" for name, twin in parameters.items() if plain_name(name) != plain_name(twin)]
     notes = (f"parameters were tied by their order: {', '.join(renamed)}",) if renamed else ()
     return with_state(target, {name: name for name in twins}).changed(notes=notes), with_state(reference, twins)
 
 
-def _paired(ours: State, theirs: State) -> dict[str, str] | None:
+def paired(ours: State, theirs: State) -> dict[str, str] | None:
     """All of them by name, or else all by their order within a shape, unless that would part two namesakes."""
     if len(by_name := _namesakes(ours, theirs)) == len(ours) == len(theirs):
         return by_name
@@ -142,11 +142,11 @@ def _paired(ours: State, theirs: State) -> dict[str, str] | None:
 
 
 def _namesakes(ours: State, theirs: State) -> dict[str, str]:
-    known = {(_plain(name), each.shape): name for name, each in theirs.items()}
-    return {name: known[key] for name, each in ours.items() if (key := (_plain(name), each.shape)) in known}
+    known = {(plain_name(name), each.shape): name for name, each in theirs.items()}
+    return {name: known[key] for name, each in ours.items() if (key := (plain_name(name), each.shape)) in known}
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return name.replace("_orig_mod.", "")  # `torch.compile` adds it
 
 
