@@ -114,6 +114,7 @@ _report.describe.fill(_text.describe)
 _report.save.fill("oplab.checker.report.saving:save")
 _display.mimebundle.fill("oplab.views:mimebundle")
 _display.figure.fill("oplab.views:figure")
+_display.explorer.fill("oplab.views:explore")
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -10,6 +10,8 @@ mimebundle = Slot()
 """Takes an object and IPython's options, and gives the forms in which a notebook can show it."""
 figure = Slot()
 """Takes a benchmark, and gives its Matplotlib figure."""
+explorer = Slot()
+"""Takes a failure, and gives its explorer. The graph view holds one, which can itself open a graph view."""
 
 
 class Displayed:

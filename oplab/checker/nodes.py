@@ -11,6 +11,7 @@ from oplab.checker.model.report import Counterexample, Report
 from oplab.checker.resolve.request import Request
 from oplab.graph import Graph, Node
 from oplab.nesting import leaves
+from oplab.rewrite.differences import Differences
 
 Check = Callable[[Request], Report]
 
@@ -56,6 +57,9 @@ def find_node_at_fault(found: Counterexample, request: Request, check: Check) ->
         producer = graph.value(twins[first][0]).producer
         if producer and (cause := failure_of(part, reference)):
             record(producer, part, cause)
+            if original and (gone := Differences(original, graph).bypassed(*twins[first])):
+                found.node = gone
+                found.notes.append(f"the reference has the node {gone!r}, and this graph goes without it")
     return None
 
 

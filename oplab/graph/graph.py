@@ -13,6 +13,7 @@ from oplab.errors import DefinitionError
 from oplab.graph import analysis, dot, parts, records
 from oplab.graph.analysis import Problem
 from oplab.graph.editing import Structure
+from oplab.graph.folding import Folding
 from oplab.graph.nodes import Node, Value
 from oplab.nesting import leaves, map_leaves
 from oplab.operators import Operator, registry
@@ -176,6 +177,12 @@ class Graph(Structure, Displayed):
         return self.subgraph(parts.nearest(self.node(node), limit))
 
     # Showing and saving
+
+    def folded(self, unfolded: Iterable[str] | None = None) -> Graph:
+        """For drawing only: a box for each module but those named, by default those with many of the nodes."""
+        picture = Graph()
+        Folding(self, None if unfolded is None else list(unfolded)).draw_into(picture)
+        return picture
 
     def to_dot(self, styles: dot.Styles | None = None) -> str:
         """Graphviz source. `styles` gives further Graphviz attributes to nodes, by name."""

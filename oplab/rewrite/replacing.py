@@ -8,6 +8,7 @@ from typing import Any
 from oplab.errors import DefinitionError
 from oplab.graph import Graph, Node, Value
 from oplab.graph.analysis import ancestry
+from oplab.graph.modules import MODULE, common_module
 from oplab.nesting import leaves
 from oplab.operators.kernel import Hook
 from oplab.rewrite.matching import Match
@@ -48,10 +49,13 @@ class _Scratch(Recorder):
         self.added: dict[Node, None] = {}
         self.device = _shared(node.device for node in old)
         self.origin = _shared(node.origin for node in old)
+        self._annotations = {MODULE: module} if (module := common_module(old)) else {}
 
     def apply(self, *call: Any) -> Any:
         tracers = super().apply(*call)
-        self.added.update((tracer.value.producer, None) for tracer in leaves(tracers))
+        for tracer in leaves(tracers):
+            self.added[tracer.value.producer] = None
+            tracer.value.producer.annotations.update(self._annotations)
         return tracers
 
     def __exit__(self, kind: object, *_: object) -> None:

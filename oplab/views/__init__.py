@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import importlib.util
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from oplab.checker import Counterexample, Report
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from oplab.views.explorer import Explorer
     from oplab.views.gradient_view import GradientView
     from oplab.views.graph import GraphView
+    from oplab.views.graph.layers import Layer
     from oplab.views.graph.scenes import Arrays
 
 __all__ = [
@@ -93,6 +94,7 @@ def graph_view(
     *,
     pattern: Pattern | Callable[..., Any] | None = None,
     rewrite: Callable[[Graph], Graph] | Graph | None = None,
+    verdicts: Mapping[str, Layer] | None = None,
     node: Node | str | None = None,
     limit: int = 60,
 ) -> GraphView:
@@ -102,12 +104,13 @@ def graph_view(
         inputs: A workspace, arrays in order or by name, or a failing report, whose node at fault is then marked.
         pattern: A `Pattern`, or a function of `oplab.ops`, whose matches and near misses are marked.
         rewrite: A function from graph to graph, or its result, to show beside the original.
-        node: The node to open on.
+        verdicts: By a module's dotted name, its `verdict`, `share` and `report`, which colour its box.
+        node: The node or module to open on.
         limit: How many nodes to draw. Of a larger graph, these are the nearest to the selected one.
     """
     from oplab.views.graph import GraphView
 
-    return GraphView(graph, inputs, pattern=pattern, rewrite=rewrite, node=node, limit=limit)
+    return GraphView(graph, inputs, pattern=pattern, rewrite=rewrite, verdicts=verdicts, node=node, limit=limit)
 
 
 _BUNDLES = (

@@ -262,8 +262,9 @@ class Explorer(Panel):
 
         found = self.counterexample
         assert found.graph is not None
-        self._open(None, GraphView(found.graph, found.cause, node=found.node))
-        self.show_line(f"oplab.views.graph_view({self._name}.graph, {self._name}.cause, node={found.node!r})")
+        node = found.node if found.node and found.node in found.graph else None  # A rewrite may have removed it.
+        self._open(None, GraphView(found.graph, found.cause, node=node))
+        self.show_line(f"oplab.views.graph_view({self._name}.graph, {self._name}.cause, node={node!r})")
 
 
 def counterexample_bundle(found: Counterexample) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from oplab.operators import registry
 from oplab.sampling import sample
 from oplab.views.builder import templates
 from oplab.views.builder.call import literal_of, random_operand, typed_operand
-from oplab.views.builder.sections import search
+from oplab.views.builder.search import OTHER_NAMES, search
 
 
 def text(surface):
@@ -55,6 +55,23 @@ def test_search_puts_names_before_documentation():
     assert not search("softmax_backward")
 
 
+def test_search_knows_other_names_and_says_when_nothing_matches():
+    assert set(search("matrix product")[:2]) == {ops.matmul, ops.linear}
+    assert {ops.mean, ops.avg_pool} <= set(search("Averages"))
+    assert search("LayerNorm")[0] is search("layer norm")[0] is ops.layer_norm
+    assert set(" ".join(OTHER_NAMES).split()) <= set(ops.__all__)
+    catalogue = views.operator_builder("relu")._catalogue
+    for query, words, first in (
+        ("sofmax", "nearest", ["softmax"]),
+        ("<fft>", "Try another", []),
+        ("relu", "", ["relu"]),
+    ):
+        catalogue._query.value = query
+        assert words in text(catalogue._message)
+        assert (query in text(catalogue._message)) == bool(words)
+        assert [label for label, _ in catalogue._list.options[:1]] == first
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16", "float64"])
 def test_typed_values_read_back_exactly(dtype):
     array = np.array([[0.1, -np.inf], [np.nan, 1 / 3]]).astype(dtype)
@@ -67,15 +84,21 @@ def test_typed_values_read_back_exactly(dtype):
         ("[1, 2", "float32", "cannot be read"),
         ("print(1)", "float32", "cannot be read"),
         ("[" * 500 + "]" * 500, "float32", "cannot be read"),
-        ("[[1], [2, 3]]", "float32", "not an array"),
+        ("[[1], [2, 3]]", "float32", r"x is ragged: x\[0\] has shape \[1\], but x\[1\] has shape \[2\]"),
+        ("[[1, 2], [3, [4]]]", "float32", r"x\[1\]\[0\] is one value, but"),
+        ("[1, '2']", "float32", r"x\[1\] is '2', which float32 cannot"),
+        ("[nan]", "int32", "a whole number"),
+        ("{1: 2}", "float32", "in square brackets"),
+        ("[1j]", "bfloat16", "bfloat16 cannot"),
+        ("[" * 70 + "]" * 70, "float32", "more than 32 axes"),
         ("[1.5]", "int32", "int32 cannot"),
-        ("[300]", "uint8", "not an array"),
+        ("[300]", "uint8", "from 0 to 255"),
         ("[None]", "float32", "float32 cannot"),
     ],
     ids=lambda value: value[:12],
 )
 def test_bad_values_are_refused_by_name(typed, dtype, message):
-    with pytest.raises(oplab.InputError, match=f"^x .*{message}"):
+    with pytest.raises(oplab.InputError, match=f"^(?=x).*{message}"):
         typed_operand("x", typed, dtype)
 
 

@@ -2,6 +2,7 @@ import gc
 import html
 import re
 import sys
+from types import SimpleNamespace
 
 import ipywidgets
 import numpy as np
@@ -71,6 +72,28 @@ def test_first_nan_agrees_with_its_line_of_python(f, x, node, words):
     with np.errstate(all="ignore"):
         step = eval(view.python_line, {"np": np, "graph": graph, "workspace": workspace})
     assert (step and step.node.name) == node
+
+
+@pytest.mark.parametrize(
+    ("f", "value", "node", "words"),
+    [
+        (lambda x: -ops.exp(x), np.nan, None, "NaNcame in with the input x, and is passed on by exp"),
+        (lambda x: -x, np.inf, None, "infcame in with the input x, and is passed on by negative"),
+        (
+            lambda x: x - x,
+            np.inf,
+            "subtract",
+            "NaNfirst written by subtract, after an inf that came in with the input x",
+        ),
+        (lambda x: -x * np.nan, 1, None, "NaNcame in with the constant constant, and is passed on by multiply"),
+        (ops.isnan, np.nan, None, "No node writes a NaN or an inf on these inputs. The input x holds NaN."),
+    ],
+)
+def test_first_nan_blames_no_node_for_what_came_in(f, value, node, words):
+    x = np.float32([1, value])
+    view = views.graph_view(oplab.trace(f, x), x)
+    view.first_nan()
+    assert (view.selected, text(view._result)) == (node, words)
 
 
 @pytest.mark.parametrize("inputs", [X, [X], {"x": X}, oplab.Workspace({"x": X})], ids=lambda each: type(each).__name__)
@@ -152,6 +175,113 @@ def test_a_rewrite_is_checked_against_the_original(graph):
     assert by_name(view._canvas, view._canvas.badges) == {"softmax": "added"}
     view.check()
     assert by_name(view._canvas, view._canvas.badges) == {"softmax": "fails"}
+
+
+def test_a_failed_check_shows_its_counterexample_until_the_inputs_are_restored():
+    x = np.float32([[1, 2], [3, 4]])
+    graph = oplab.trace(lambda x: ops.tanh(ops.relu(x)), x)
+    view = views.graph_view(graph, x, rewrite=Rewrite(ops.relu, lambda x: x))
+    assert "1 removed, 1 rewired" in text(view._summary)
+    view.check()
+    assert view.report.counterexample.node == view.selected == "relu"
+    assert by_name(view._before, view._before.badges) == {"relu": "needed"}
+    assert by_name(view._canvas, view._canvas.badges) == {"tanh": "rewired"}
+    (failing,) = view.report.counterexample.inputs
+    assert f">{failing.min()!s}<" in view._tensors.html
+    assert view._evidence.children[0].counterexample is view.report.counterexample
+    view.select("tanh")
+    *definitions, expression = view.python_line.splitlines()
+    names = {"oplab": oplab, "graph": graph, "rewrite": Rewrite(ops.relu, lambda x: x), "report": view.report}
+    exec(definitions[0], names)
+    assert eval(expression, names).outputs["tanh"] == pytest.approx(np.tanh(failing))
+    view.restore_inputs()
+    assert ">4.0<" in view._tensors.html
+    assert not view._evidence.children
+
+
+@pytest.mark.parametrize(
+    ("edit", "words", "badges"),
+    [
+        (lambda g: setattr(g.node("subtract"), "inputs", ["y", "x"]), "1 rewired", {"subtract": "rewired"}),
+        (lambda g: g.value("constant").data.fill(3), "1 changed", {"multiply": "changed"}),
+        (lambda g: setattr(g.node("softmax"), "attrs", {"axis": 0}), "1 changed", {"softmax": "changed"}),
+        (lambda g: g.set_outputs("multiply"), "returns (multiply) for (softmax)", {}),
+        (lambda g: None, "none changed", {}),
+    ],
+)
+def test_edges_constants_and_outputs_are_changes_too(edit, words, badges):
+    graph = oplab.trace(lambda x, y: ops.softmax((x - y) * 2), X, X)
+    edit(after := graph.copy())
+    view = views.graph_view(graph, rewrite=after)
+    assert text(view._summary) == f"3 → 3 nodes{words}"
+    assert by_name(view._canvas, view._canvas.badges) == badges
+
+
+def stack_of_blocks(count=4):
+    """Each block is a norm, an MLP of two nodes and a sum. The root scales between blocks."""
+    graph = oplab.Graph("stack")
+    value = graph.input("x", X)
+
+    def add(module, *call):
+        result = graph.add(*call)
+        result.producer.annotations["module"] = module
+        return result
+
+    for block in (f"<b>.{number}" for number in range(count)):
+        hidden = add(f"{block}.mlp", "tanh", add(f"{block}.mlp", "abs", add(f"{block}.norm", "rms_norm", value)))
+        value = graph.add("negative", add(block, "add", value, hidden))
+    graph.outputs = value
+    return graph
+
+
+def boxes(view):
+    return [getattr(part, "module", None) or part.name for part in view._scene.stops]
+
+
+def test_a_folded_module_is_one_step_and_unfolds():
+    graph = stack_of_blocks()
+    view = views.graph_view(graph, X)
+    assert boxes(view)[:4] == ["<b>.0", "negative", "<b>.1", "negative_1"]
+    assert "<b>." not in view._canvas.svg + view._side.html
+    view.step(3)
+    assert view.selected == "<b>.1"
+    assert re.findall(r'oplab-tensor[^>]*data-name="(\w+)"', view._tensors.html) == ["negative", "add_1"]
+    view._canvas._handle_custom_msg({"toggled": view._canvas.focused}, [])
+    assert boxes(view)[2:5] == ["rms_norm_1", "<b>.1.mlp", "add_1"]
+    view.select("abs_3")
+    assert {"abs_3", "tanh_3"} <= set(boxes(view))
+    view.fold("<b>.3")
+    assert boxes(view)[-2:] == ["<b>.3", "negative_3"]
+    view.show("Gradient")
+    assert view._canvas.svg.count(">gradient of &lt;b&gt;.") == 4
+    with pytest.raises(oplab.DefinitionError, match=r"did you mean '<b>.1.mlp'"):
+        view.select("<b>.1.mpl")
+
+
+def test_verdicts_colour_the_modules_and_open_on_the_first_that_fails():
+    failing = oplab.check(lambda x: x + 1, [X], reference=lambda x: x, vary=(), isolate=False)
+    passing = oplab.Report("sound", "pass", "within rounding", 0, 1)
+    shares = {"": 40, "<b>.0": 0.01, "<b>.0.norm": 0.7, "<b>.2": 50, "<b>.2.norm": 3, "<b>.3.drop": np.nan}
+    reports = {name: passing if share <= 1 else failing for name, share in shares.items()}
+    verdicts = {name: SimpleNamespace(verdict=r.verdict, share=shares[name], report=r) for name, r in reports.items()}
+    view = views.graph_view(stack_of_blocks(), verdicts=verdicts)
+    canvas = view._canvas
+    names = {id_: getattr(canvas.item(id_), "module", None) or canvas.item(id_).name for id_ in canvas.marks}
+    assert {names[id_]: (canvas.marks[id_], badge) for id_, badge in canvas.badges.items()} == {
+        "<b>.0": ("near", "0.7"),
+        "<b>.2": ("far", "fails 50"),
+        "rms_norm_2": ("over selected", "fails 3"),
+        "<b>.3": ("far", "fails"),
+    }
+    assert view.selected == "<b>.2.norm"
+    assert "first at <b>.2.norm" in text(view._summary)
+    assert view._evidence.children[0].counterexample is failing.counterexample
+    click(view, "node-0")
+    assert "within rounding" in text(view._evidence.children[0])
+    view.select("<b>.3.drop")  # It left no node.
+    assert view._evidence.shown is failing
+    with pytest.raises(oplab.DefinitionError, match=r"verdicts\['a'\] is a float"):
+        views.graph_view(stack_of_blocks(), verdicts={"a": 0.5})
 
 
 def test_a_failing_report_opens_on_the_node_at_fault():

@@ -53,6 +53,13 @@ def test_step_inspect_find_the_nan_and_see_the_gradient(lab):
     expect(output.locator("g.forward.selected")).to_contain_text("exp")
     expect(output.locator("g.kin")).to_contain_text(["gradient of exp"])
     find = output.get_by_placeholder("Go to a node by name")
+    for _ in range(2):
+        find.fill("sum")
+        find.press("Enter")
+        expect(find).to_have_value("")
+        expect(output.locator("g.selected")).to_contain_text("sum")
+        press(output, "Back")
+        expect(output.locator("g.selected")).to_contain_text("exp")
     find.fill("divid")
     find.press("Enter")
     expect(output.get_by_role("alert")).to_contain_text("did you mean 'divide'")
@@ -89,9 +96,22 @@ def test_a_pattern_a_rewrite_and_its_check(lab):
     expect(output.locator("g.added")).to_contain_text(["softmax"])
     press(output, "Check")
     expect(output.locator("g.faulty .badge")).to_have_text("fails")
-    expect(output.get_by_role("status").last).to_contain_text(re.compile("FAIL.*first at softmax"))
+    expect(output.get_by_role("status").filter(has_text=re.compile("FAIL.*first at softmax"))).to_be_visible()
+    expect(output.locator(".oplab-evidence .oplab-tensor").first).to_be_visible()
+    press(output, "Restore inputs")
     press(output, "Graph")
     expect(output.locator("g.matched")).to_have_count(3)
+
+
+def test_a_module_unfolds_and_folds(lab):
+    grouping = "for name in ('exp', 'sum'): graph.node(name).annotations['module'] = 'powers'"
+    output = lab.run(f"{SETUP}{grouping}\ngraph")
+    output.locator("g.cluster text").dblclick()
+    expect(output.locator("g.folded.selected")).to_contain_text("powers")
+    output.get_by_role("application").press("Enter")
+    expect(node(output, "exp")).to_be_visible()
+    press(output, "Fold")
+    expect(output.locator("g.folded")).to_have_count(1)
 
 
 def test_a_workspace_shows_the_blob_that_is_clicked(lab):

@@ -8,33 +8,26 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from oplab import ops
 from oplab.graph import Graph
+from oplab.graph.folding import Folding
 from oplab.nesting import leaves
 from oplab.operators import Operator, registry
-from oplab.views.base import Panel, hold, row, set_visible
+from oplab.views.base import Panel, Surface, hold, row, set_visible
 from oplab.views.builder import export, templates
 from oplab.views.builder.call import Call
 from oplab.views.builder.draft import Draft
 from oplab.views.builder.fields import label
+from oplab.views.builder.search import near_misses, search
 from oplab.views.graph.canvas import Canvas
-
-
-def search(query: str) -> list[Operator]:
-    """The operators with every word in their name or docs: those with it in the name first, and then the user's own."""
-    words = query.lower().split()
-    offered = [each for each in registry.everything() if not each.built_in or each.name in ops.__all__]
-    found = [each for each in offered if all(word in f"{each.name} {each.__doc__ or ''}".lower() for word in words)]
-    return sorted(
-        found, key=lambda each: (words != [each.name], -sum(word in each.name.lower() for word in words), each.built_in)
-    )
+from oplab.views.markup import tag
 
 
 class Catalogue(widgets.VBox):
     def __init__(self, owner: Panel, choose: Callable[[Operator], Any], *below: widgets.Widget) -> None:
         self._query, self._list = widgets.Text(placeholder="Search operators"), widgets.Select(rows=10)
         self._current: str | None = None
-        super().__init__([self._query, self._list, *below])
+        self._message = Surface()
+        super().__init__([self._query, self._message, self._list, *below])
         self.add_class("oplab-catalogue")
         self._owner = owner
         owner.watch(self._query, lambda _: self.show(self._current))
@@ -44,7 +37,12 @@ class Catalogue(widgets.VBox):
         self._query.value = ""
 
     def show(self, key: str | None) -> None:
-        found = search(self._query.value)
+        query = self._query.value.strip()
+        matches = search(query)
+        found = matches or near_misses(query)
+        advice = "These come nearest." if found else "Try another word, or write it with New operator."
+        self._message.show(not matches and tag("div.faint", f"No operator matches “{query}”. {advice}", role="status"))
+        set_visible(self._message, not matches)
         options = tuple((each.name if each.built_in else f"{each.name} (yours)", each.key) for each in found)
         self._current = key
         with self._owner.filling():
@@ -101,7 +99,7 @@ class GraphSection(widgets.VBox):
         set_visible(self._canvas, bool(graph.nodes))
         if graph.nodes:
             last = graph.nodes[-1]
-            self._canvas.show(graph, last, lambda node: (["selected"] * (node is last), ""))
+            self._canvas.show(Folding(graph), last, lambda node: (["selected"] * (node is last), ""))
 
     def append(self, call: Call, wires: Sequence[str], name: str) -> str:
         """Returns the lines that do the same."""

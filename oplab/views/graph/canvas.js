@@ -8,12 +8,13 @@ const BADGE_ROOM = 24;
 const MARGIN = 14;
 const DRAG_FROM = 4;
 const PAN_STEP = 60;
+const MARKED = "g.node, g.cluster";
 
 function render({ model, el }) {
   el.classList.add("oplab-canvas");
   el.innerHTML = `
     <div class="oplab-viewport" tabindex="0" role="application"
-      aria-label="Graph. Up and down choose a node, shift with the arrows pans, plus and minus zoom, 0 fits."></div>
+      aria-label="Graph. Up and down choose a node, Enter folds or unfolds, shift with the arrows pans, plus and minus zoom, 0 fits."></div>
     <div class="oplab-extent"></div>
     <div class="oplab-zoom">
       <button aria-label="Zoom in" title="Zoom in (+, or Ctrl and the wheel)">+</button>
@@ -104,7 +105,7 @@ function render({ model, el }) {
     if (!svg) return;
     const [marks, badges] = [model.get("marks"), model.get("badges")];
     svg.querySelectorAll(".badge").forEach((badge) => badge.remove());
-    for (const group of svg.querySelectorAll("g.node")) {
+    for (const group of svg.querySelectorAll(MARKED)) {
       const { id, base } = group.dataset;
       group.setAttribute("class", `${base} ${marks[id] ?? ""}`);
       if (badges[id]) addBadge(group, badges[id]);
@@ -123,9 +124,14 @@ function render({ model, el }) {
     for (const [name, value] of Object.entries({ x: 4, y: 3 })) text.setAttribute(name, value);
   }
 
+  // The first click of two may move the drawing, so the second need not land on the same element.
+  let lastClicked = [];
+  viewport.addEventListener("dblclick", () => lastClicked[0] && model.send({ toggled: lastClicked[0] }));
+
   viewport.addEventListener("pointerdown", (start) => {
     if (start.button) return;
-    const clicked = start.target.closest("g.node");
+    const clicked = start.target.closest(MARKED);
+    lastClicked = [lastClicked[1], clicked?.dataset.id];
     const from = { ...view };
     let dragging = false;
     viewport.setPointerCapture(start.pointerId);
@@ -157,17 +163,18 @@ function render({ model, el }) {
 
   viewport.addEventListener("keydown", (event) => {
     const arrow = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] }[event.key];
-    const zooming = { "+": zoomIn, "=": zoomIn, "-": zoomOut, 0: showAll }[event.key];
-    if (event.ctrlKey || event.metaKey || event.altKey || !(arrow || zooming)) return;
+    const toggle = !event.shiftKey && (() => model.get("focused") && model.send({ toggled: model.get("focused") }));
+    const action = { "+": zoomIn, "=": zoomIn, "-": zoomOut, 0: showAll, Enter: toggle }[event.key];
+    if (event.ctrlKey || event.metaKey || event.altKey || !(arrow || action)) return;
     event.preventDefault();
     event.stopPropagation();
-    if (zooming) zooming();
+    if (action) action();
     else if (event.shiftKey) pan(-arrow[0] * PAN_STEP, -arrow[1] * PAN_STEP);
     else model.send({ moved: arrow[0] + arrow[1] });
   });
 
   // The file gets the marks and badges too. With no theme around it, its colours are the light ones.
-  model.on("msg:custom", ({ filename, stylesheet }) => {
+  function download({ filename, stylesheet }) {
     if (!svg) return;
     const copy = svg.cloneNode(true);
     copy.setAttribute("style", "background: white");
@@ -175,7 +182,9 @@ function render({ model, el }) {
     const url = URL.createObjectURL(new Blob([new XMLSerializer().serializeToString(copy)], { type: "image/svg+xml" }));
     Object.assign(document.createElement("a"), { href: url, download: filename }).click();
     URL.revokeObjectURL(url);
-  });
+  }
+
+  model.on("msg:custom", (message) => (message.reveal ? reveal(model.get("focused")) : download(message)));
   const caption = () => (el.querySelector(".oplab-extent").textContent = model.get("caption"));
   model.on("change:caption", caption);
   model.on("change:svg", draw);

@@ -3,13 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from oplab.graph import Graph, Node
+from oplab.graph import Graph, Node, Value
 from oplab.runtime import Step
 from oplab.types import is_float
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a NaN or an infinity comes from."""
+
+    flaw: str
+    node: Node
+    """The first to write one."""
+    given: Value | None
+    """The input or constant from which that node got it, if it did not make it."""
 
 
 class Walk:
@@ -37,12 +48,23 @@ class Walk:
     def failed(self) -> Node | None:
         return self._order[len(self.steps)] if self.error else None
 
-    def first_nan(self) -> Step | None:
-        """The first step to write a NaN or, if none does, the first to write an infinity."""
+    def sources(self) -> list[Source]:
+        """That of the first NaN, and then that of the first infinity, if it came no later. Either may be missing."""
+        nan = []
         for place in range(len(self._order)):
             if self.reach(place + 1) and flaw_of(self.steps[place]) == "NaN":
-                return self.steps[place]
-        return next(filter(flaw_of, self.steps), None)
+                nan = [_source(self.steps[place], "NaN")]
+                break
+        for step in self.steps[: place + 1] if nan else self.steps:
+            inf, written = _source(step, "inf"), flaw_of(step)
+            if written == "inf" or (written and inf.given):
+                return [*nan, inf]
+        return nan
+
+
+def _source(step: Step, word: str) -> Source:
+    given = (value for value in step.node.input_values if value.producer is None)
+    return Source(word, step.node, next((value for value in given if flaw(step.inputs[value.name]) == word), None))
 
 
 def _on_host(step: Step) -> Step:
@@ -57,6 +79,6 @@ def flaw(array: np.ndarray) -> str:
     return "NaN" if np.isnan(array).any() else "inf"
 
 
-def flaw_of(step: Step) -> str:
-    flaws = set(map(flaw, step.outputs.values()))
+def flaw_of(*steps: Step) -> str:
+    flaws = {flaw(array) for step in steps for array in step.outputs.values()}
     return "NaN" if "NaN" in flaws else "inf" if "inf" in flaws else ""
