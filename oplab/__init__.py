@@ -38,6 +38,7 @@ from oplab.inputs import (
 from oplab.loading import load
 from oplab.operators import Operator, SparseGradient, op
 from oplab.operators import dispatch as _dispatch
+from oplab.operators import opaque as _opaque
 from oplab.runtime import DeviceArray, Workspace, to_device, trace
 from oplab.runtime import devices as _devices
 from oplab.runtime import execution as _execution
@@ -102,6 +103,10 @@ __all__ = [
 # Every call from a lower layer to a higher one. Those given by name load protobuf or widgets, so only when called.
 _dispatch.run_operator.fill(_tracing.call)
 _dispatch.as_array.fill(_devices.as_array)
+_opaque.runners["torch"].fill("oplab.importers.pytorch.calls:run")
+_opaque.runners["onnx"].fill("oplab.importers.onnx.calls:run")
+_tracing.trace_module.fill("oplab.importers.pytorch.tracing:trace_module")
+_tracing.tensor_as_array.fill("oplab.checker.backends.pytorch.tensors:to_array")
 _graph.run_graph.fill(_execution.call)
 _graph.step_graph.fill(_execution.steps)
 _graph.save_graph.fill("oplab.formats.graphs:save_graph")

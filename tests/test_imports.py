@@ -10,7 +10,7 @@ NOTEBOOK_SIDE = {
     *("IPython", "ipykernel", "jupyter_client", "jupyter_core", "jupyter_server", "jupyterlab", "nbformat"),
     *("anywidget", "ipywidgets", "traitlets", "matplotlib", "PIL", "pygraphviz"),
 }
-EXTRAS = {"torch", "jax", "dask", "distributed"}
+EXTRAS = {"torch", "onnx", "jax", "dask", "distributed"}
 HEADLESS = """
 import numpy as np, oplab
 from oplab.cli import main

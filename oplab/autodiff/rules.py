@@ -21,7 +21,7 @@ def apply_rule(
     """The gradient that the node gives to each of its `wanted` inputs."""
     operator, inputs, attrs = node.bound()
     if operator.gradient_rule is None:
-        raise DefinitionError(f"{operator.name} has no gradient; add one with @{operator.name}.gradient")
+        raise DefinitionError(operator.missing_gradient())
     arguments = upstream, map_leaves(read, node.outputs), map_leaves(read, inputs)
     if not operator.built_in:  # It may work in place, on what other rules have yet to read.
         arguments = map_leaves(lambda each: each.copy(), arguments)

@@ -71,7 +71,8 @@ def output_types(node: Node, types: Mapping[Value, TensorType | None]) -> Any:
     if not knowable:
         return None
     inferred = operator.infer(map_leaves(types.__getitem__, inputs), attrs)
-    require_output_count(node, len(leaves(inferred)))
+    if inferred is not None:  # An opaque operator may not know.
+        require_output_count(node, len(leaves(inferred)))
     return inferred
 
 

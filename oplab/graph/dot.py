@@ -12,6 +12,7 @@ from oplab.graph.editing import Structure
 from oplab.graph.folding import FOLDED
 from oplab.graph.modules import Group, module_of, outline
 from oplab.graph.nodes import Node, Value
+from oplab.operators.opaque import Opaque
 
 Styles = Mapping[str, Mapping[str, str]]
 
@@ -83,6 +84,8 @@ def to_dot(graph: Structure, styles: Styles) -> str:
     for node in nodes:
         kind = "backward" if node.origin else "forward"
         style = {"style": "rounded,filled", "fillcolor": "#fdeed9" if node.origin else "#e3eefb"}
+        if isinstance(node.operator, Opaque):
+            kind, style = f"{kind} opaque", style | {"fillcolor": "#eeeeee"}
         if FOLDED in node.annotations:
             kind, style = f"{kind} folded", style | {"style": "filled", "penwidth": "1.5"}
         box(ids[node], kind, _node_label(node, frame_of[node]), {**style, **styles.get(node.name, {})})

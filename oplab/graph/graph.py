@@ -180,8 +180,10 @@ class Graph(Structure, Displayed):
 
     def folded(self, unfolded: Iterable[str] | None = None) -> Graph:
         """For drawing only: a box for each module but those named, by default those with many of the nodes."""
-        picture = Graph()
-        Folding(self, None if unfolded is None else list(unfolded)).draw_into(picture)
+        folding, picture = Folding(self, None if unfolded is None else list(unfolded)), Graph()
+        if not folding.groups:
+            return self
+        folding.draw_into(picture)
         return picture
 
     def to_dot(self, styles: dot.Styles | None = None) -> str:

@@ -239,7 +239,7 @@ class Node:
         defaults = self.operator.attributes if self.operator else {}
         return [
             f"{name}={format_attribute(value)}"
-            for name, value in self._attrs.items()
+            for name, value in (self.operator.settings(self._attrs) if self.operator else self._attrs).items()
             if name not in defaults or repr(value) != repr(defaults[name])
         ]
 

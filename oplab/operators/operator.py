@@ -235,6 +235,13 @@ class Operator(Displayed):
             raise DeviceError(f"{self.name} has no kernel for {device!r}; run it with device='cpu'")
         return self.kernels[DEVICES[device]]
 
+    def settings(self, attrs: Mapping[str, Any]) -> dict[str, Any]:
+        """A call's attributes, as they are shown."""
+        return dict(attrs)
+
+    def missing_gradient(self) -> str:
+        return f"{self.name} has no gradient; add one with @{self.name}.gradient"
+
     @functools.cached_property
     def _naming_errors(self) -> _NamingErrors:
         return _NamingErrors(self.name)

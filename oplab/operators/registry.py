@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 
 from oplab.errors import DefinitionError
-from oplab.operators import changes
+from oplab.operators import changes, opaque
 from oplab.operators.operator import USER_PREFIX, Operator
 
 
@@ -32,11 +32,11 @@ def register(operator: Operator) -> None:
 
 
 def find(key: str) -> Operator | None:
-    return _operators.get(key)
+    return _operators.get(key) or (opaque.named(key) if opaque.is_opaque_name(key) else None)
 
 
 def lookup(key: str) -> Operator:
-    if operator := _operators.get(key):
+    if operator := find(key):
         return operator
     close = difflib.get_close_matches(key, _operators, n=1)
     hint = f"did you mean {close[0]!r}?" if close else "define it with @oplab.op, or import the module that does"

@@ -7,6 +7,7 @@ from collections.abc import Hashable
 from oplab.graph import Graph, Node, Value
 from oplab.nesting import leaves, map_leaves
 from oplab.operators.keys import NoKey, attribute_key
+from oplab.operators.opaque import Opaque
 from oplab.rewrite.matching import call_of
 
 
@@ -20,7 +21,7 @@ def remove_dead_code(graph: Graph) -> Graph:
 def merge_common_subexpressions(graph: Graph) -> Graph:
     """The graph with one of each set of equal constants, and of equal calls on the same values.
 
-    An unknown operator may be random or have state, so its nodes are never merged.
+    An unknown or opaque operator may be random or have state, so its nodes are never merged.
     """
     result = graph.copy()
     constants: dict[Hashable, Value] = {}
@@ -38,7 +39,7 @@ def merge_common_subexpressions(graph: Graph) -> Graph:
 
 
 def _key(node: Node) -> Hashable:
-    if node.operator is None:
+    if node.operator is None or isinstance(node.operator, Opaque):
         raise NoKey
     inputs, attrs = call_of(node)
     settings = attribute_key((map_leaves(id, inputs), sorted(attrs.items())))

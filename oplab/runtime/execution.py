@@ -50,7 +50,7 @@ def bind(graph: Graph, arguments: Sequence[Any], by_name: Mapping[str, Any]) -> 
     inputs = graph.inputs
     given: list[Any] = []
     for argument in arguments:
-        given += [argument] if type(argument) in _BARE else leaves(tracing.as_argument(argument))
+        given += [argument] if type(argument) in _BARE else leaves(tracing.as_argument(tracing.from_torch(argument)))
     rest = [value.name for value in inputs[len(given) :]]
     if len(given) > len(inputs) or by_name.keys() != set(rest):
         also = f" and {', '.join(by_name)} by name" if by_name else ""
@@ -62,7 +62,7 @@ def bind(graph: Graph, arguments: Sequence[Any], by_name: Mapping[str, Any]) -> 
 def _as_input(value: Value, operand: Any) -> Any:
     if value.type and type(operand) in (bool, int, float):
         return np.asarray(operand, dtype_beside(value.dtype, operand))
-    return operand if isinstance(operand, Symbol) else devices.as_array(operand)
+    return operand if isinstance(operand, Symbol) else devices.as_array(tracing.from_torch(operand))
 
 
 def require_input_types(graph: Graph, operands: Sequence[Any]) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import itertools
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
@@ -17,9 +18,15 @@ from oplab.operators.operands import Symbol, as_operands, require_plain_attribut
 from oplab.runtime import eager
 from oplab.runtime.devices import DeviceArray, as_array
 from oplab.runtime.tracer import Tracer
+from oplab.slots import Slot
 from oplab.types import TensorType, unmasked
 
 _levels = itertools.count()
+
+trace_module = Slot()
+"""Takes a PyTorch module, its arguments and the names of its outputs, and gives the graph."""
+tensor_as_array = Slot()
+"""Takes a PyTorch tensor of any dtype, and gives a NumPy array."""
 
 
 def call(operator: Operator, inputs: tuple[Any, ...], attrs: dict[str, Any], device: str | None) -> Any:
@@ -110,6 +117,12 @@ class Recorder:
         raise DefinitionError(f"{tracer!r} has no elements yet, so Python cannot branch on it; use ops.where")
 
 
+def from_torch(argument: Any) -> Any:
+    """`np.asarray` refuses a tensor in bfloat16, and one that requires a gradient."""
+    is_tensor = (torch := sys.modules.get("torch")) and isinstance(argument, torch.Tensor) and not argument.is_cuda
+    return tensor_as_array.call(argument) if is_tensor else argument
+
+
 def as_argument(argument: Any) -> Any:
     """A tensor, a list of tensors or `None`. A list of numbers is one tensor."""
     tensors = np.ndarray | Symbol | TensorType
@@ -129,7 +142,7 @@ def trace(f: Callable[..., Any], *arrays: Any, outputs: Sequence[str] | str | No
     """The graph of what `f` does to arrays of these dtypes and shapes. Nothing is computed.
 
     A `TensorType` may stand for an array, with `None` for a size that varies. The inputs are named after the
-    parameters of `f`, and `outputs` names the results.
+    parameters of `f`, and `outputs` names the results. `f` may be a PyTorch module, with tensors.
 
     >>> import numpy as np, oplab
     >>> print(oplab.trace(lambda x: oplab.ops.relu(-x), np.zeros(3, "float32"), outputs="y"))
@@ -138,6 +151,8 @@ def trace(f: Callable[..., Any], *arrays: Any, outputs: Sequence[str] | str | No
         relu: float32[3] = relu(negative)
         return relu as y
     """
+    if (torch := sys.modules.get("torch")) and isinstance(f, torch.nn.Module):
+        return trace_module.call(f, arrays, outputs)
     name = f.name if isinstance(f, Graph) else getattr(f, "__name__", "<")
     graph = Graph("graph" if name.startswith("<") else name)
     arguments = [as_argument(array) for array in arrays]

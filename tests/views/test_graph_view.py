@@ -189,7 +189,7 @@ def test_a_failed_check_shows_its_counterexample_until_the_inputs_are_restored()
     (failing,) = view.report.counterexample.inputs
     assert f">{failing.min()!s}<" in view._tensors.html
     assert view._evidence.children[0].counterexample is view.report.counterexample
-    view.select("tanh")
+    click(view, "node-0")
     *definitions, expression = view.python_line.splitlines()
     names = {"oplab": oplab, "graph": graph, "rewrite": Rewrite(ops.relu, lambda x: x), "report": view.report}
     exec(definitions[0], names)

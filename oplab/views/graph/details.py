@@ -14,6 +14,7 @@ from oplab.graph import Node, Value
 from oplab.graph.folding import boundary
 from oplab.graph.modules import Group, Part, classes_of, lineage, module_of, nodes_of
 from oplab.graph.nodes import format_attribute
+from oplab.operators.opaque import Opaque
 from oplab.rewrite import Matches
 from oplab.rewrite.differences import Differences
 from oplab.rewrite.matching import call_of
@@ -137,6 +138,7 @@ def _about_module(scene: Scene, group: Group) -> Html:
 
 def _about_node(scene: Scene, node: Node) -> Html:
     attrs, origin = call_of(node)[1], scene.node(node.origin)
+    attrs = node.operator.settings(attrs) if node.operator else attrs
     readers = dict.fromkeys(reader for value in node.output_values for reader in value.consumers)
     sources = (link("node", v.producer.name, v.name) if v.producer else v.name for v in node.input_values)
     word, fault = scene.faults.get(node.name, ("", ""))
@@ -151,6 +153,10 @@ def _about_node(scene: Scene, node: Node) -> Html:
                 ("writes", listed(map(_typed, node.output_values), tag("br"))),
                 ("attributes", listed(f"{name}={format_attribute(value)}" for name, value in attrs.items())),
                 ("device", node.device),
+                (
+                    "opaque",
+                    isinstance(node.operator, Opaque) and f"not in the catalogue; {node.operator.framework} runs it",
+                ),
                 ("read by", node_links(readers)),
                 ("gradient of", link("node", origin.name) if origin else node.origin),
                 ("backward", node_links(scene.backward.get(node.name, ()))),

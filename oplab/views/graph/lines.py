@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from oplab.checker import Counterexample
 from oplab.graph import Graph
 from oplab.graph.modules import Group, nodes_of
 from oplab.runtime import Workspace
@@ -18,8 +17,6 @@ def workspace(graph: Graph, inputs: Any) -> str:
     """An expression for a workspace that holds `inputs`, which may be an expression for the arrays."""
     if isinstance(inputs, Workspace | None):
         return "workspace" if inputs is None else variables.name_of(inputs, "workspace")
-    if isinstance(inputs, Counterexample):
-        inputs = f"{variables.name_of(inputs, 'counterexample')}.inputs"
     code = inputs if isinstance(inputs, str) else variables.name_of(inputs, "inputs")
     if not isinstance(inputs, Mapping):
         names = [value.name for value in graph.inputs]

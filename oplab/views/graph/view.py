@@ -146,7 +146,7 @@ class GraphView(Panel):
             scene.timings = Workspace(self._walk().inputs).profile(scene.graph)
         self._draw()
         self._result.show(details.about_timings(scene))
-        self._show_line(f"{self._workspace}.profile({scene.variable})")
+        self._show_line(f"{self._workspace}.profile({self._runnable})")
 
     def check(self) -> None:
         """Checks the graph with its gradient or, beside a rewrite, the new graph against the old.
@@ -195,6 +195,9 @@ class GraphView(Panel):
 
     def _feed(self, inputs: Arrays | Counterexample | None, code: str | None = None) -> None:
         self._scenes.feed(inputs)
+        self._failing = ""
+        if isinstance(inputs, Counterexample):
+            self._failing = code = code or f"{variables.name_of(inputs, 'counterexample')}.inputs"
         self._workspace, self._check_line = lines.workspace(self._scenes.graph, code or inputs), ""
         if isinstance(inputs, Counterexample) and (name := self._scenes.blame(self._tab, inputs)):
             self._name = name
@@ -234,8 +237,12 @@ class GraphView(Panel):
 
     @property
     def _steps(self) -> str:
-        retyped = f".retyped(list({self._workspace}.types.values()))" * (self._scenes.found is not None)
-        return f"{self._workspace}.steps({self._scene.variable}{retyped})"
+        return f"{self._workspace}.steps({self._runnable})"
+
+    @property
+    def _runnable(self) -> str:
+        """Code for the graph on show, with the types of the inputs on show."""
+        return self._scene.variable + (f".retyped({self._failing})" if self._failing else "")
 
     def _walk(self) -> Walk:
         if self._scene.walk is None:
