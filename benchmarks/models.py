@@ -68,7 +68,9 @@ def onnx() -> None:
             except Exception as error:
                 tally[kind, "fail"] += 1
                 print(f"  {case.name} ({kind}): {type(error).__name__}")
-    print(f"ONNX's node tests, with {len(covered)} of the table's {len(RULES)} operators mapped: {dict(tally)}")
+    print(
+        f"ONNX's node tests, with {len(covered & set(RULES))} of the table's {len(RULES)} operators mapped: {dict(tally)}"
+    )
 
 
 class Calls(torch.nn.Module):
@@ -134,7 +136,7 @@ def view() -> None:
             times = []
             for _ in range(OPENINGS):
                 start = time.perf_counter()
-                output = lab.run(f"{cell}" if cell == "graph" else f"view = {cell}\nview")
+                output = lab.run(cell)
                 output.locator("g.folded").first.wait_for()
                 times.append(time.perf_counter() - start)
                 boxes = output.locator("g.forward").count()

@@ -39,7 +39,9 @@ def to_dot(graph: Structure, styles: Styles) -> str:
     frame_of = {part: group.module for group in (root, *frames) for part in group.parts}
     beside: dict[Node | None, list[str]] = {}
     ids: dict[Node | Value, str] = {node: f"node-{position}" for position, node in enumerate(nodes)}
-    layout = {"ranksep": "0.3"} | (_QUICK_LAYOUT if _edge_length(nodes) > _QUICK_LAYOUT_FROM else {})
+    layout = {"ranksep": "0.2" if any(FOLDED in node.annotations for node in nodes) else "0.3"} | (
+        _QUICK_LAYOUT if _edge_length(nodes) > _QUICK_LAYOUT_FROM else {}
+    )
     lines = [
         f"graph {_attributes(layout)}",
         f"node {_attributes(_FONT | {'shape': 'box', 'height': '0.3', 'style': 'filled', 'fillcolor': 'white'})}",
@@ -129,7 +131,7 @@ def _edge_label(value: Value, is_repeated: bool) -> list[str]:
 def _node_label(node: Node, frame: str) -> list[str]:
     module = module_of(node)
     if FOLDED in node.annotations:
-        return [f"gradient of {module}" if node.origin else module, str(node.annotations[FOLDED])]
+        return [f"gradient of {module}" if node.origin else f"{module} · {node.annotations[FOLDED]}"]
     operator = node.operator.name if node.operator else f"{node.op} (unknown)"
     numbered = node.name.removeprefix(operator).lstrip("_")
     label = [node.name] if not numbered or numbered.isdigit() else [node.name, operator]

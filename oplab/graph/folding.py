@@ -9,7 +9,7 @@ from oplab.graph.modules import MODULE, Group, Part, classes_of, module_of, node
 from oplab.graph.nodes import Value
 
 FOLDED = "folded"
-"""A box's annotation: a few words on what it holds."""
+"""A box's annotation: its module's class, or else its size."""
 _LARGEST_SHARE = 1 / 3
 """A module with more of the nodes starts unfolded, since its box would hide most of the model."""
 
@@ -60,7 +60,7 @@ class Folding:
                 name = picture.unique_name(graph.unique_name(module))
                 node = picture.create_node("module", *wiring, name=name)
                 node.origin = module if nodes[0].origin else None
-                node.annotations[FOLDED] = ", ".join(filter(None, (classes.get(module), f"{len(nodes):,} nodes")))
+                node.annotations[FOLDED] = classes.get(module) or f"{len(nodes):,} nodes"
             else:
                 name = picture._nodes.unique(part.name)
                 node = picture.create_node(part.operator or part.op, *wiring, part.attrs, name=name, device=part.device)

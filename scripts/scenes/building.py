@@ -1,4 +1,6 @@
-"""The pictures of docs/builder.md and docs/graph-view.md."""
+"""The pictures of docs/builder.md, docs/graph-view.md and docs/models.md."""
+
+from pathlib import Path
 
 from playwright.sync_api import expect
 
@@ -36,6 +38,13 @@ def scenes(lab):
     press(view, "First NaN")
     expect(view.locator(".oplab-line")).to_contain_text("isnan")
     yield "graph-view", view
+
+    lab.run(f"import sys, torch\nsys.path.insert(0, {str(Path(__file__).resolve().parents[2])!r})")
+    lab.run("from tests.models.networks import GPT\ntokens = torch.arange(8)[None]")
+    view = lab.run("gpt = oplab.trace(GPT(12, 64, 4, 100, 16).eval(), tokens)\ngpt").locator(".oplab-panel")
+    view.locator("g.folded", has_text="blocks.7").click()
+    expect(view.locator(".oplab-inspector")).to_contain_text("Unfold")
+    yield "model", view
 
     lab.set_theme("dark")
     lab.run("stable = oplab.trace(lambda x, w: ops.softmax(ops.linear(x, w)), workspace['x'], workspace['w'])")

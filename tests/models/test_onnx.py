@@ -155,4 +155,4 @@ def test_show_prints_a_model_and_draws_it_folded(tmp_path, capsys):
     assert dict(graph.annotations[CLASSES])[module_of(graph.nodes[-1])] == "Layer"
     assert main(["show", str(path), "--json", "--svg", str(tmp_path / "m.svg")]) == 0
     assert json.loads(capsys.readouterr().out)["graph"] == {"name": "model", "operators": {"tanh": 8}}
-    assert (tmp_path / "m.svg").read_text().count("Layer, 2 nodes") == 4
+    assert (tmp_path / "m.svg").read_text().count(" · Layer") == 4

@@ -258,6 +258,12 @@ def test_a_folded_module_is_one_step_and_unfolds():
         view.select("<b>.1.mpl")
 
 
+def test_a_replacement_stays_in_its_module_and_the_box_shows_it():
+    view = views.graph_view(stack_of_blocks(), rewrite=Rewrite(lambda x: ops.tanh(ops.abs(x)), ops.sigmoid))
+    assert view._scene.graph.node("sigmoid_2").annotations == {"module": "<b>.2.mlp"}
+    assert {view._canvas.item(id_).module for id_ in view._canvas.badges} == {f"<b>.{n}" for n in range(4)}
+
+
 def test_verdicts_colour_the_modules_and_open_on_the_first_that_fails():
     failing = oplab.check(lambda x: x + 1, [X], reference=lambda x: x, vary=(), isolate=False)
     passing = oplab.Report("sound", "pass", "within rounding", 0, 1)

@@ -27,7 +27,7 @@ def export(module: torch.nn.Module, arguments: Sequence[Any]) -> torch.export.Ex
                 _detach_no_grad_regions(program)
                 program = program.run_decompositions({})
     except Exception as error:
-        reason = str(error).strip().partition("\n")[0]
+        reason = str(error).strip().partition("\n")[0].rstrip(".")
         raise DefinitionError(
             f"torch.export cannot trace {type(module).__name__}: {type(error).__name__}: {reason}. If it branches on "
             "a tensor's values or calls code outside PyTorch, trace a submodule, or make that part a custom operator"

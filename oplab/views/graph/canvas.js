@@ -5,6 +5,7 @@ const NATURAL = 1.2; // pixels to a point
 const LEGIBLE = 0.95;
 const BARELY_LEGIBLE = 0.75;
 const BADGE_ROOM = 24;
+const TALLEST = 720; // pixels, for a folded model that then shows whole
 const MARGIN = 14;
 const DRAG_FROM = 4;
 const PAN_STEP = 60;
@@ -25,6 +26,7 @@ function render({ model, el }) {
   const view = { x: 0, y: 0, scale: NATURAL };
   let svg = null;
   let size = null;
+  let showsWhole = false;
   let moved = false; // by the user, after which resizing leaves the view alone
 
   const element = (id) => svg?.querySelector(`[data-id="${CSS.escape(id)}"]`);
@@ -63,7 +65,7 @@ function render({ model, el }) {
     mark();
     if (moved || !svg) return;
     const across = (viewport.clientWidth - 2 * MARGIN) / size.width;
-    fit(across < BARELY_LEGIBLE ? LEGIBLE : Math.min(LEGIBLE, across));
+    fit(across < BARELY_LEGIBLE ? LEGIBLE : Math.min(showsWhole ? BARELY_LEGIBLE : LEGIBLE, across));
     reveal(model.get("focused") || "node-0", true);
   }
 
@@ -90,6 +92,8 @@ function render({ model, el }) {
     svg.setAttribute("width", `${size.width}pt`);
     Object.assign(svg.style, { width: `${size.width}px`, height: `${size.height}px` });
     el.style.setProperty("--oplab-drawing-height", `${size.height * NATURAL + 2 * MARGIN}px`);
+    showsWhole = Boolean(svg.querySelector("g.folded")) && size.height * BARELY_LEGIBLE + 2 * MARGIN <= TALLEST;
+    el.style.setProperty("--oplab-tallest", showsWhole ? `${TALLEST}px` : null);
     svg.querySelectorAll("title").forEach((title) => title.remove());
     svg.querySelector("g.graph").append(...svg.querySelectorAll("g.node")); // so that no edge crosses a badge
     for (const group of svg.querySelectorAll("[id]")) {

@@ -93,7 +93,7 @@ def _typed(value: Value, name: str = "") -> Html:
 
 def _layer(scene: Scene, name: str) -> Html:
     layer = scene.layers[name]
-    share = f", error {format_share(layer.share)} of the allowance" * math.isfinite(layer.share)
+    share = f", error {format_share(layer.share)} times the allowance" * math.isfinite(layer.share)
     return join(verdict_badge(layer.verdict), link("node", name, name or scene.graph.name), share)
 
 
@@ -129,7 +129,7 @@ def _about_module(scene: Scene, group: Group) -> Html:
                 ("reads", listed(map(_typed, reads), tag("br"))),
                 ("writes", listed(map(_typed, writes), tag("br"))),
                 ("constants", constants and count(sum(data.size for data in constants.values()), "number")),
-                ("uses", _operators(group.nodes)),
+                ("uses", (f"{count(len(group.nodes), 'node')}: ", _operators(group.nodes))),
                 ("time", _time(scene, group)),
             ]
         ),

@@ -9,14 +9,14 @@ import numpy as np
 
 from oplab.errors import DefinitionError
 from oplab.graph import Graph, Node
-from oplab.graph.folding import Folding
+from oplab.graph.folding import Folding, boundary
 from oplab.graph.modules import Group, Part, is_within, lineage, module_of, nodes_of
 from oplab.graph.names import suggest
 from oplab.rewrite import Matches
 from oplab.runtime import Step, Timings
 from oplab.timing.clock import format_seconds
 from oplab.views.graph.layers import Layers
-from oplab.views.graph.walk import Walk, flaw_of
+from oplab.views.graph.walk import Walk, worst_flaw
 from oplab.views.markup import Html
 
 
@@ -150,6 +150,11 @@ class Scene:
             return coloured
         return next((name for name in [*lineage(module)[::-1], ""] if name in self.layers), coloured)
 
+    def _flaw_of(self, part: Part, steps: list[Step]) -> str:
+        """Only what leaves a box counts, or every attention that masks with -inf would be marked."""
+        written = {value.name for value in (boundary(part)[1] if isinstance(part, Group) else part.output_values)}
+        return worst_flaw(array for step in steps for name, array in step.outputs.items() if name in written)
+
     def marks(self, part: Part) -> tuple[list[str], str]:
         """A box bears the marks of the nodes that it hides. A frame hides none."""
         is_frame = isinstance(part, Group) and not self.is_folded(part)
@@ -158,8 +163,8 @@ class Scene:
         steps = [step for step in map(self.step_of, nodes) if step]
         style, badge, _ = next((self.highlights[n.name] for n in nodes if n.name in self.highlights), ("", "", ""))
         fault = next((self.faults[node.name][0] for node in nodes if node.name in self.faults), "")
-        flaw = flaw_of(*steps)
         shade, share = self.layers.mark(self.layer_of(part)) if self.layers else ("", "")
+        flaw = "" if share else self._flaw_of(part, steps)  # A verdict's colour is not painted over.
         classes = {
             shade: bool(shade),
             style: bool(style),

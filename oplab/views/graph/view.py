@@ -347,8 +347,8 @@ class GraphView(Panel):
             self._result,
             self.problem,
             widgets.HBox([self._before, self._canvas, self._side]).add_class("oplab-stage"),
-            self._tensors,
             self._evidence,
+            self._tensors,
         )
 
     def _draw(self) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -79,6 +79,10 @@ def flaw(array: np.ndarray) -> str:
     return "NaN" if np.isnan(array).any() else "inf"
 
 
-def flaw_of(*steps: Step) -> str:
-    flaws = {flaw(array) for step in steps for array in step.outputs.values()}
+def flaw_of(step: Step) -> str:
+    return worst_flaw(step.outputs.values())
+
+
+def worst_flaw(arrays: Iterable[np.ndarray]) -> str:
+    flaws = set(map(flaw, arrays))
     return "NaN" if "NaN" in flaws else "inf" if "inf" in flaws else ""
