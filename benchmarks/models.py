@@ -68,9 +68,7 @@ def onnx() -> None:
             except Exception as error:
                 tally[kind, "fail"] += 1
                 print(f"  {case.name} ({kind}): {type(error).__name__}")
-    print(
-        f"ONNX's node tests, with {len(covered & set(RULES))} of the table's {len(RULES)} operators mapped: {dict(tally)}"
-    )
+    print(f"ONNX's node tests, which map {len(covered & set(RULES))} of {len(RULES)} operators: {dict(tally)}")
 
 
 class Calls(torch.nn.Module):

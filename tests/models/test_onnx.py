@@ -7,6 +7,7 @@ import pytest
 import oplab
 from oplab.cli import main
 from oplab.graph.modules import CLASSES, module_of
+from oplab.nesting import leaves, map_leaves
 
 onnx = pytest.importorskip("onnx")
 from onnx import TensorProto, helper, numpy_helper  # noqa: E402
@@ -42,15 +43,25 @@ def choice(then):
     return [true, node("If", ["true"], ["y"], then_branch=then, else_branch=branch(node("Neg", ["x"], ["b"])))]
 
 
+def by_definitions(graph, inputs):
+    arrays = {value: value.data for value in graph.values} | dict(zip(graph.inputs, inputs, strict=True))
+    for each in graph.order():
+        operator, operands, attrs = each.bound()
+        with np.errstate(all="ignore"):
+            results = leaves(operator.last_resort(map_leaves(arrays.get, operands), None, attrs))
+        arrays.update(zip(each.output_values, map(np.asarray, results), strict=True))
+    return map_leaves(arrays.get, graph.outputs)
+
+
 def test_onnxs_own_node_tests_pass_for_every_operator_in_the_table(tmp_path):
-    """The benchmark runs the other dtypes, whose kernels take long to compile, and the operators that stay opaque."""
+    """The benchmark runs the kernels, which take long to compile, and the other dtypes and the opaque nodes."""
     covered = set()
     for case in onnx_cases.node_cases():
         if onnx_cases.op_type(case) in RULES and not case.name.startswith(onnx_cases.NEAR_ZERO):
             graph, inputs = onnx_cases.load(case, tmp_path)
             is_usual = all(value.dtype in ("float32", "int64", "int32", "bool") for value in graph.inputs)
-            if onnx_cases.is_mapped(graph) and (is_usual or onnx_cases.op_type(case) not in covered):
-                onnx_cases.compare(case, graph(*inputs))
+            if onnx_cases.is_mapped(graph) and is_usual:
+                onnx_cases.compare(case, by_definitions(graph, inputs))
                 covered.add(onnx_cases.op_type(case))
     assert covered == set(RULES)
 
