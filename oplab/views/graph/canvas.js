@@ -5,15 +5,17 @@ const NATURAL = 1.2; // pixels to a point
 const LEGIBLE = 0.95;
 const BARELY_LEGIBLE = 0.75;
 const BADGE_ROOM = 24;
+const TALLEST = 720; // pixels, for a folded model that then shows whole
 const MARGIN = 14;
 const DRAG_FROM = 4;
 const PAN_STEP = 60;
+const MARKED = "g.node, g.cluster";
 
 function render({ model, el }) {
   el.classList.add("oplab-canvas");
   el.innerHTML = `
     <div class="oplab-viewport" tabindex="0" role="application"
-      aria-label="Graph. Up and down choose a node, shift with the arrows pans, plus and minus zoom, 0 fits."></div>
+      aria-label="Graph. Up and down choose a node, Enter folds or unfolds, shift with the arrows pans, plus and minus zoom, 0 fits."></div>
     <div class="oplab-extent"></div>
     <div class="oplab-zoom">
       <button aria-label="Zoom in" title="Zoom in (+, or Ctrl and the wheel)">+</button>
@@ -24,6 +26,7 @@ function render({ model, el }) {
   const view = { x: 0, y: 0, scale: NATURAL };
   let svg = null;
   let size = null;
+  let showsWhole = false;
   let moved = false; // by the user, after which resizing leaves the view alone
 
   const element = (id) => svg?.querySelector(`[data-id="${CSS.escape(id)}"]`);
@@ -62,7 +65,7 @@ function render({ model, el }) {
     mark();
     if (moved || !svg) return;
     const across = (viewport.clientWidth - 2 * MARGIN) / size.width;
-    fit(across < BARELY_LEGIBLE ? LEGIBLE : Math.min(LEGIBLE, across));
+    fit(across < BARELY_LEGIBLE ? LEGIBLE : Math.min(showsWhole ? BARELY_LEGIBLE : LEGIBLE, across));
     reveal(model.get("focused") || "node-0", true);
   }
 
@@ -89,6 +92,8 @@ function render({ model, el }) {
     svg.setAttribute("width", `${size.width}pt`);
     Object.assign(svg.style, { width: `${size.width}px`, height: `${size.height}px` });
     el.style.setProperty("--oplab-drawing-height", `${size.height * NATURAL + 2 * MARGIN}px`);
+    showsWhole = Boolean(svg.querySelector("g.folded")) && size.height * BARELY_LEGIBLE + 2 * MARGIN <= TALLEST;
+    el.style.setProperty("--oplab-tallest", showsWhole ? `${TALLEST}px` : null);
     svg.querySelectorAll("title").forEach((title) => title.remove());
     svg.querySelector("g.graph").append(...svg.querySelectorAll("g.node")); // so that no edge crosses a badge
     for (const group of svg.querySelectorAll("[id]")) {
@@ -104,7 +109,7 @@ function render({ model, el }) {
     if (!svg) return;
     const [marks, badges] = [model.get("marks"), model.get("badges")];
     svg.querySelectorAll(".badge").forEach((badge) => badge.remove());
-    for (const group of svg.querySelectorAll("g.node")) {
+    for (const group of svg.querySelectorAll(MARKED)) {
       const { id, base } = group.dataset;
       group.setAttribute("class", `${base} ${marks[id] ?? ""}`);
       if (badges[id]) addBadge(group, badges[id]);
@@ -123,9 +128,14 @@ function render({ model, el }) {
     for (const [name, value] of Object.entries({ x: 4, y: 3 })) text.setAttribute(name, value);
   }
 
+  // The first click of two may move the drawing, so the second need not land on the same element.
+  let lastClicked = [];
+  viewport.addEventListener("dblclick", () => lastClicked[0] && model.send({ toggled: lastClicked[0] }));
+
   viewport.addEventListener("pointerdown", (start) => {
     if (start.button) return;
-    const clicked = start.target.closest("g.node");
+    const clicked = start.target.closest(MARKED);
+    lastClicked = [lastClicked[1], clicked?.dataset.id];
     const from = { ...view };
     let dragging = false;
     viewport.setPointerCapture(start.pointerId);
@@ -157,17 +167,18 @@ function render({ model, el }) {
 
   viewport.addEventListener("keydown", (event) => {
     const arrow = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] }[event.key];
-    const zooming = { "+": zoomIn, "=": zoomIn, "-": zoomOut, 0: showAll }[event.key];
-    if (event.ctrlKey || event.metaKey || event.altKey || !(arrow || zooming)) return;
+    const toggle = !event.shiftKey && (() => model.get("focused") && model.send({ toggled: model.get("focused") }));
+    const action = { "+": zoomIn, "=": zoomIn, "-": zoomOut, 0: showAll, Enter: toggle }[event.key];
+    if (event.ctrlKey || event.metaKey || event.altKey || !(arrow || action)) return;
     event.preventDefault();
     event.stopPropagation();
-    if (zooming) zooming();
+    if (action) action();
     else if (event.shiftKey) pan(-arrow[0] * PAN_STEP, -arrow[1] * PAN_STEP);
     else model.send({ moved: arrow[0] + arrow[1] });
   });
 
   // The file gets the marks and badges too. With no theme around it, its colours are the light ones.
-  model.on("msg:custom", ({ filename, stylesheet }) => {
+  function download({ filename, stylesheet }) {
     if (!svg) return;
     const copy = svg.cloneNode(true);
     copy.setAttribute("style", "background: white");
@@ -175,7 +186,9 @@ function render({ model, el }) {
     const url = URL.createObjectURL(new Blob([new XMLSerializer().serializeToString(copy)], { type: "image/svg+xml" }));
     Object.assign(document.createElement("a"), { href: url, download: filename }).click();
     URL.revokeObjectURL(url);
-  });
+  }
+
+  model.on("msg:custom", (message) => (message.reveal ? reveal(model.get("focused")) : download(message)));
   const caption = () => (el.querySelector(".oplab-extent").textContent = model.get("caption"));
   model.on("change:caption", caption);
   model.on("change:svg", draw);
