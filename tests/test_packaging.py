@@ -43,10 +43,11 @@ def files_in(folder):
         ("kernels/oplab_kernels", "oplab_kernels"),
         ("pytest_oplab", "pytest_oplab"),
         ("notebooks", "oplab_notebooks"),
+        ("labextension", "*.data/data/share/jupyter/labextensions/oplab"),
     ],
 )
 def test_the_wheel_has_every_file(site, source, installed):
-    assert files_in(site / installed) == files_in(ROOT / source)
+    assert files_in(next(site.glob(installed))) == files_in(ROOT / source)
 
 
 def test_once_installed_the_lab_opens_a_copy_of_the_notebooks(site, tmp_path):

@@ -136,9 +136,9 @@ def run(request: Request, finds_node: bool = True, has_replay: bool = True) -> R
         list(dict.fromkeys(line for each in reports for line in getattr(each, name))) for name in ("notes", "skipped")
     )
     examples = sum(each.examples for each in reports)
-    return replace(
-        reports[0], name=request.target.name, summary=summary, examples=examples, notes=notes, skipped=skipped
-    )
+    margins = {f"{each.name}, {part}": found for each in reports for part, found in each.margins.items()}
+    together = replace(reports[0], name=request.target.name, summary=summary, examples=examples)
+    return replace(together, notes=notes, skipped=skipped, margins=margins)
 
 
 def _search(case: Case, request: Request, seed: int) -> Findings:

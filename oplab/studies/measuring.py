@@ -16,7 +16,7 @@ from oplab.checker.judge.evidence import Evidence
 from oplab.checker.model.example import Example
 from oplab.checker.model.failure import Fault, NotTried, format_index, output_labels
 from oplab.errors import InputError
-from oplab.studies.results import JACOBIAN_SIDE, Entry, Index, Jacobians, Section, StepErrors
+from oplab.studies.results import JACOBIAN_SIDE, Entry, Index, Jacobians, Section, StepErrors, Survey
 
 MOST_ENTRIES = 256
 _ELEMENT_BUDGET = 2**17
@@ -59,19 +59,40 @@ class Measuring:
             return np.r_[flat.entry_at(position, fault.details["index"]), others]
         return np.zeros(0, int)
 
-    def first_entries(self) -> tuple[Example, dict[str, np.ndarray], dict[int, Entry]]:
-        """The example as it ran, the gradients by name, and entries by their place in `FlatInputs`."""
-        candidates, flat = self._candidates, self._claim.flat
+    def first_look(self) -> tuple[Example, dict[str, np.ndarray], dict[str, Survey], dict[int, Entry], int | None]:
+        """The example as it ran; gradients and surveys by name; entries by their place in `FlatInputs`; and the place
+        of the one that a check would report."""
+        candidates, flat, names = self._candidates, self._claim.flat, self.example.names
+        gradients = {p: g for p in flat.spans if (g := self._claim.gradients[p]) is not None}
         count = min(max(_ELEMENT_BUDGET // self.example.size, 2), MOST_ENTRIES, candidates.size)
-        chosen = [*candidates[np.linspace(0, candidates.size - 1, count).round().astype(int)]]
+        chosen, surveys = [*candidates], {}
         if count < candidates.size:
+            surveys = {p: survey for p in gradients if (survey := self._survey(p))}
+            wrong = np.concatenate(
+                [self._wrong[:0], *(flat.spans[p].start + np.flatnonzero(s.wrong) for p, s in surveys.items())]
+            )
+            # At random, since an even sample of a matrix may keep to a few of its columns.
+            sample = np.random.default_rng(0).choice
+            chosen = [
+                *sample(candidates, count, replace=False),
+                *sample(wrong, min(wrong.size, count // 8 + 1), replace=False),
+            ]
             chosen += [*np.flatnonzero(~np.isfinite(self._claim.values))[:1], *self._wrong[:1]]
         entries: dict[int, Entry] = {}
         for at in chosen:
             if at not in entries:
                 entries |= self.entry(int(at))
-        gradients = {self.example.names[p]: g for p in flat.spans if (g := self._claim.gradients[p]) is not None}
-        return self.example, gradients, entries
+        claims, surveyed = {names[p]: each for p, each in gradients.items()}, {names[p]: s for p, s in surveys.items()}
+        return self.example, claims, surveyed, entries, next(iter(self._wrong.tolist()), None)
+
+    def _survey(self, position: int) -> Survey | None:
+        if (found := self._judge_at(self.example).every_entry(position)) is None:
+            return None
+        slopes, wrong = found[0], found[1].copy()
+        span = self._claim.flat.spans[position]
+        together = self._wrong[(span.start <= self._wrong) & (self._wrong < span.stop)] if self._is_biased else []
+        wrong.flat[np.asarray(together, int) - span.start] = True
+        return Survey(np.where(self._claim.judged[span].reshape(wrong.shape), slopes, np.nan), wrong)
 
     def entry(self, at: int) -> dict[int, Entry]:
         """That entry; or the entries that are tied with it, if they are only wrong together."""

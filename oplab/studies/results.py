@@ -8,10 +8,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from oplab.checker.judge.differences import Direction
+from oplab.checker.model.blocks import Blocks
 from oplab.checker.model.failure import format_index
 
 STATUSES = ("wrong", "subgradient", "noisy", "right")
 """From the most to the least in need of a look."""
+MAP_STATUSES = ("wrong", "unjudged", "subgradient", "noisy", "not wrong", "right")
+"""The same for all entries. One that is `not wrong` has only been judged along with all the others."""
 JACOBIAN_SIDE = 24
 Index = tuple[int, ...]
 
@@ -46,6 +49,28 @@ class Entry:
     @property
     def tolerance(self) -> float:
         return self.uncertainty + self.allowance
+
+
+@dataclass(frozen=True)
+class Survey:
+    """All of one gradient at once, as the checker marks it in a failure. It tells no kink from a smooth place."""
+
+    slopes: np.ndarray
+    """NaN where none was measured."""
+    wrong: np.ndarray
+
+
+@dataclass(frozen=True)
+class ErrorMap:
+    """One gradient in blocks, each of which shows its worst entry."""
+
+    blocks: Blocks
+    places: np.ndarray
+    """The flat index of that entry."""
+    statuses: np.ndarray
+    """Its place in `MAP_STATUSES`."""
+    errors: np.ndarray
+    """Claimed less measured, if it is wrong; else 0."""
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from oplab.views.markup import STYLESHEET, Html, code_block, error_html, join, t
 
 WIDGET_MIME = "application/vnd.jupyter.widget-view+json"
 Event = dict[str, Any]
-"""An element's `data-*` attributes; and `x` and `y` (0 to 1) of a click, an input's `value`, or `down` and `right`."""
+"""An element's `data-*`; and `x` and `y` (0 to 1) of a click, an input's `value` and `enter`, or `down` and `right`."""
 
 
 class Surface(anywidget.AnyWidget):
@@ -34,6 +34,59 @@ class Surface(anywidget.AnyWidget):
 
     def on_event(self, handle: Callable[[Event], Any]) -> None:
         self.on_msg(lambda _widget, event, _buffers: handle(event))
+
+
+class TextBox(Surface):
+    """A labelled line of text, whose `value` is always what the box shows.
+
+    ipywidgets' own holds back keystrokes while the kernel is busy, so that Enter or a click would overtake them.
+    """
+
+    def __init__(
+        self, description: str = "", value: str = "", placeholder: str = "", on_enter: Callable[[], Any] | None = None
+    ) -> None:
+        super().__init__()
+        self._on_enter, self._revision = on_enter, 0
+        self._shown: dict[str, Any] = {}
+        self.on_event(self._typed)
+        self.fill(description=description, value=value, placeholder=placeholder, options=[])
+
+    @property
+    def description(self) -> str:
+        return str(self._shown["description"])
+
+    @property
+    def value(self) -> str:
+        return str(self._shown["value"])
+
+    @value.setter
+    def value(self, value: str) -> None:
+        self.fill(value=value)
+
+    def fill(self, **changes: Any) -> None:
+        """Sets any of `description`, `value`, `placeholder`, and the `options` that complete what is typed."""
+        if (shown := self._shown | changes) == self._shown:
+            return
+        self._shown, self._revision, options = shown, self._revision + 1, f"oplab-options-{self.model_id}"
+        box = tag(
+            "input",
+            value=shown["value"],
+            placeholder=shown["placeholder"],
+            size=min(max(len(shown["value"]) + 3, 20), 60),
+            list=options if shown["options"] else None,
+            spellcheck="false",
+            data_act="type",
+            data_key="box",
+            data_revision=self._revision,
+        )
+        choices = tag("datalist", (tag("option", value=each) for each in shown["options"]), id=options)
+        self.show(tag("label.box", tag("span", shown["description"]), box), choices)
+
+    def _typed(self, event: Event) -> None:
+        if event.get("revision") == str(self._revision):  # Else it was typed into a box that has been filled since.
+            self._shown["value"] = event["value"]
+            if event.get("enter") and self._on_enter:
+                self._on_enter()
 
 
 class Panel(widgets.VBox):

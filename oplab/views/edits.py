@@ -37,13 +37,15 @@ def element(value: Any, dtype: np.dtype) -> Any:
     raise InputError(f"{value!r} is not a value that {dtype_name(dtype)} holds; write one such as {hint}")
 
 
-@dataclass
+@dataclass(frozen=True)
 class Edits:
     original: Example
     values: dict[str, dict[Index, Any]] = field(default_factory=dict)
     """By the name of the array, and then by index."""
+    latest: tuple[str, Index, Any] | None = None
+    """With its value as it was given."""
 
-    def set(self, name: str, index: Index, value: Any) -> None:
+    def with_value(self, name: str, index: Index, value: Any) -> Edits:
         arrays = named_arrays(self.original)
         if name not in arrays:
             raise InputError(f"there is no input {name!r}; choose one of {', '.join(arrays)}")
@@ -51,9 +53,9 @@ class Edits:
         if len(index) != len(shape) or not all(0 <= at < size for at, size in zip(index, shape, strict=True)):
             raise InputError(f"{name} has shape {list(shape)}, so it has no element {list(index)}")
         parsed = element(value, arrays[name].dtype)
-        changes = self.values.setdefault(name, {})
-        changes.pop(index, None)  # the latest comes last, since elements along a stride of 0 are one
-        changes[index] = parsed
+        # The latest comes last, since elements along a stride of 0 are one.
+        others = {at: each for at, each in self.values.get(name, {}).items() if at != index}
+        return Edits(self.original, self.values | {name: others | {index: parsed}}, (name, index, value))
 
     def _parts(self) -> dict[str, Operand]:
         upstream = [Operand(at, True) for at, each in enumerate(self.original.upstream or ()) if each is not None]

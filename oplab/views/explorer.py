@@ -12,13 +12,14 @@ import ipywidgets as widgets
 
 from oplab.checker import Counterexample, Report
 from oplab.checker.model.failure import format_index
-from oplab.errors import DefinitionError, InputError
+from oplab.errors import InputError, OplabError
 from oplab.loading import load
 from oplab.views import variables
-from oplab.views.base import Event, Panel, Surface, hold, row, set_visible
+from oplab.views.base import Event, Panel, Surface, TextBox, hold, row, set_visible
+from oplab.views.code_boxes import Code, CodeBoxes
 from oplab.views.edits import Edits
-from oplab.views.markup import Html, code_block, standalone, tag
-from oplab.views.replays import call_in, counterexample_of, regression_test, slug
+from oplab.views.markup import Html, code_block, error_html, standalone, tag
+from oplab.views.replays import counterexample_of, regression_test, slug, what_a_test_needs
 from oplab.views.reports import counterexample_html, failure_headline, findings_html, headline
 from oplab.views.steps import has_slopes, input_tensors, named_arrays, step_caption, step_groups, timeline
 from oplab.views.tensor_view import TensorView
@@ -40,8 +41,10 @@ class Explorer(Panel):
         self.report: Report | None = None
         """Of the latest run from here."""
         self._default_name = f"oplab.load({path!r})" if path else "counterexample"
-        self._call = call_in(counterexample.replay)
-        self._given = ({} if target is None else {"target": target}) | keywords
+        given = ({} if target is None else {"target": target}) | keywords
+        self._code = CodeBoxes(self, counterexample, given, self.rerun)
+        self._wants_plots = False
+        self._edits = Edits(counterexample.example)
         self._inputs: list[Tensor] = []
         self._picked: tuple[str, Index] | None = None
         self._headline, self._findings = Surface(), Surface()
@@ -50,6 +53,8 @@ class Explorer(Panel):
         parts = self._stepper(), self._tensors, self._editor(), self._findings, *self._actions()
         self.lay_out(self._headline, *parts)
         self._show_step()
+        if not counterexample.can_rerun:  # Which code runs is the file's word, so it is in sight before any does.
+            self._open("rerun")
 
     # What a click does, for Python
 
@@ -66,27 +71,30 @@ class Explorer(Panel):
 
     def edit(self, name: str, index: Sequence[int], value: Any) -> Report:
         """Changes one element of this step's inputs, on top of earlier edits, and runs the example again."""
-        arguments, words = self._code_to_run()
-        self._edits.set(name, tuple(index), value)
-        self._picked = name, tuple(index)
-        example = self._edits.example()
-        self.report = report = self.counterexample.rerun(example=example, **arguments)
+        code = self._code_to_run()
+        edits = self._edits.with_value(name, tuple(index), value)
+        example, step = edits.example(), self.counterexample.steps[self.step]
+        self._edit_outcome.show()
+        self.report = report = self.counterexample.rerun(example=example, **code.arguments)
+        self._edits, self._picked = edits, (name, tuple(index))
         if report.counterexample:
-            self._show_tensors(step_groups(report.counterexample.steps[0], self.counterexample.steps[self.step]))
+            self._show_tensors(step_groups(report.counterexample.steps[0], step))
         else:
-            self._show_tensors([("inputs, edited", input_tensors(example, self._edits.original))])
-        self._edit_outcome.show(_outcome(report, "with this edit"))
+            self._show_tensors([("inputs, edited", input_tensors(example, step.example))])
+        self._headline.show(_headline(report, f"on step {self.step}, edited"))
+        self._edit_outcome.show(_outcome(report, "with this edit", code))
         set_visible(self._undo, True)
-        call = f"{self._name}.rerun({', '.join(['example=example', *words])})"
-        self.show_line(f"{self._edits.code(f'{self._name}.steps[{self.step}].example')}\n{call}")
+        self._update_plots()
+        self.show_line(self._call(f"{self._name}.rerun", code, edited=True))
         return report
 
     def rerun(self) -> Report:
         """Runs the smallest example on the code that the notebook now has under the names in the boxes."""
-        arguments, words = self._code_to_run(repaired=True)
-        self.report = self.counterexample.rerun(**arguments)
-        self._outcome.show(_outcome(self.report, "on the smallest example"))
-        self.show_line(f"{self._name}.rerun({', '.join(words)})")
+        self._outcome.show()
+        code = self._code_to_run()
+        self.report = self.counterexample.rerun(**code.arguments)
+        self._outcome.show(_outcome(self.report, "on the smallest example", code))
+        self.show_line(self._call(f"{self._name}.rerun", code))
         return self.report
 
     def static(self) -> tuple[str, Html]:
@@ -94,7 +102,7 @@ class Explorer(Panel):
 
     def close(self) -> None:
         with contextlib.suppress(AttributeError):  # a widget is closed again when it is collected
-            del self.counterexample, self.report, self._inputs, self._edits
+            del self.counterexample, self.report, self._inputs, self._edits, self._code
         super().close()
 
     @property
@@ -133,12 +141,13 @@ class Explorer(Panel):
     def _show_step(self) -> None:
         steps, at = self.counterexample.steps, self.step
         self._edits, self._picked = Edits(steps[at].example), None
+        self._show_tensors(step_groups(steps[at], steps[at - 1] if at else None))
         self._headline.show(failure_headline(self.counterexample.name, steps[at]))
         self._timeline.show(timeline(steps, at, live=True))
         self._caption.show(step_caption(steps, at))
         self._edit_outcome.show()
         set_visible(self._undo, False)
-        self._show_tensors(step_groups(steps[at], steps[at - 1] if at else None))
+        self._update_plots()
 
     def _show_tensors(self, groups: Sequence[Group]) -> None:
         inputs = next(items for title, items in groups if title.startswith("inputs"))
@@ -155,9 +164,8 @@ class Explorer(Panel):
     # Editing
 
     def _editor(self) -> widgets.Widget:
-        self._value = _box("")
-        run = self.guarded(lambda *_: self._picked and self.edit(*self._picked, self._value.value))
-        self._value.on_msg(lambda _box, message, _buffers: message.get("event") == "submit" and run())
+        run = self.guarded(lambda: self._picked and self.edit(*self._picked, self._value.value))
+        self._value: TextBox = TextBox(on_enter=run)
         self._undo = self.button("Undo edits", self._show_step)
         self._edit_outcome = Surface()
         again = self.button("Run with this value", run, tooltip="Click any input's cell, change it here, and run")
@@ -170,26 +178,17 @@ class Explorer(Panel):
         if alike:
             name = tensor.name if tensor in alike else alike[0].name
             self._picked = name, index
-            self._value.description = f"{name}{format_index(index)} ="
-            self._value.value = format_element(named_arrays(self._edits.example())[name][index])
+            label, value = f"{name}{format_index(index)} =", named_arrays(self._edits.example())[name][index]
+            # What was just typed stays as it is, since the user may be typing on.
+            if label != self._value.description or self._edits.latest != (name, index, self._value.value):
+                self._value.fill(description=label, value=format_element(value))
 
     # The actions
 
     def _actions(self) -> list[widgets.Widget]:
         found = self.counterexample
-        names = self._call.names | ({} if found.can_rerun or len(self._call.names) > 1 else {"reference": ""})
-        self._boxes = {}
-        for role, name in names.items():
-            is_at_hand = found.can_rerun or role in self._given
-            value = "" if role in self._given or (is_at_hand and not variables.is_defined(name)) else name
-            self._boxes[role] = _box(
-                "kernel" if role == "target" else role, value, "as checked" if is_at_hand else "name"
-            )
-        self._file = _box("file", f"{slug(found.name)}.oplab")
-        self._drawers = {
-            "rerun": row(*self._boxes.values(), self.button("Rerun", self.rerun, primary=True)),
-            "save": row(self._file, self.button("Save", self._save, primary=True)),
-        }
+        self._file = TextBox("file", f"{slug(found.name)}.oplab", on_enter=self.guarded(self._save))
+        self._drawers = {"rerun": self._code, "save": row(self._file, self.button("Save", self._save, primary=True))}
         self._outcome, self._inner = Surface(), widgets.VBox()
         buttons = [
             self.button("Rerun on a repair…", lambda: self._open("rerun"), icon="redo"),
@@ -201,61 +200,98 @@ class Explorer(Panel):
         if found.graph is not None and found.cause is not None:
             buttons.append(self.button("Node at fault", self._show_node, icon="project-diagram"))
         self._open(None)
-        return [row(*buttons).add_class("oplab-actions"), *self._drawers.values(), self._outcome, self._inner]
+        actions = row(*buttons).add_class("oplab-actions")
+        return [actions, *self._drawers.values(), self.problem, self._outcome, self._inner]
 
     def _open(self, drawer: str | None, *inner: widgets.Widget) -> None:
         for name, each in self._drawers.items():
             set_visible(each, name == drawer)
         if drawer == "rerun":
-            for box in self._boxes.values():
-                box.options = variables.callables()
+            self._code.refresh()
         self._outcome.show()
         self.show_line("")
+        self._wants_plots = False
         hold(self._inner, *inner)
 
-    def _code_to_run(self, repaired: bool = False) -> tuple[dict[str, Any], list[str]]:
-        """The arguments of `Counterexample.rerun`, and how to write them.
+    def _code_to_run(self) -> Code:
+        try:
+            return self._code.read()
+        except OplabError:
+            set_visible(self._code, True)
+            raise
 
-        The boxes name a repair. Anything else runs the code that failed, if that is at hand.
-        """
-        found = self.counterexample
-        arguments = ({} if found.can_rerun else self._call.options) | self._given
-        words = {
-            role: variables.name_of(each, role) if callable(each) else repr(each) for role, each in arguments.items()
-        }
-        for role, box in self._boxes.items():
-            if (name := box.value.strip()) and (repaired or not found.can_rerun):
-                if not variables.is_defined(name):
-                    set_visible(self._drawers["rerun"], True)
-                arguments[role], words[role] = variables.look_up(name), name
-        if not found.can_rerun and "target" not in arguments:
-            set_visible(self._drawers["rerun"], True)
-            raise DefinitionError("a saved file holds no code; define the kernel in a cell, and name it in the box")
-        return arguments, [f"{role}={name}" for role, name in words.items()]
+    def _call(self, function: str, code: Code, *words: str, edited: bool = False) -> str:
+        """Python for a call of `function` with that code, and on the edited example if it is for that."""
+        call = f"{function}({', '.join([*words, *['example=example'] * edited, *code.words])})"
+        edits = [self._edits.code(f"{self._name}.steps[{self.step}].example")] if edited else []
+        return "\n".join([*variables.imports_for(call), *edits, call])
 
     def _save(self) -> None:
-        path = Path(self._file.value.strip()).expanduser()
-        if path.exists():
-            raise InputError(f"{path} exists; choose another name, or replace it with .save({str(path)!r})")
-        self.counterexample.save(path)
-        self._outcome.show(tag("div.outcome", "Saved ", tag("b.mono", path.resolve()), ", with every step."))
+        self._outcome.show()
+        if not (name := self._file.value.strip()):
+            raise InputError(f"the file needs a name, such as {slug(self.counterexample.name)}.oplab")
+        path = Path(os.path.expanduser(name))
+        try:
+            if path.is_dir():
+                raise InputError(f"{path} is a folder; add the name of a file to it")
+            if os.path.lexists(path):
+                raise InputError(f"{path} exists; choose another name, or replace it with .save({str(path)!r})")
+            if not path.parent.is_dir():
+                raise InputError(f"there is no folder {path.parent.absolute()}; make it first, or choose another")
+            self.counterexample.save(path)
+        except OplabError:
+            raise
+        except (OSError, ValueError) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise InputError(f"{name!r} could not be written: {reason}; choose another name or folder") from None
+        saved = ["Saved ", tag("b.mono", path.resolve()), ", with every step", self._without_edits, "."]
+        self._outcome.show(tag("div.outcome", saved))
         self.show_line(f"{self._name}.save({str(path)!r})")
+
+    @property
+    def _without_edits(self) -> str:
+        return ", and without your edits" * bool(self._edits.values)
 
     def _copy_test(self) -> None:
         self._open(None)
-        advice = tag("div.faint", "Paste it into a test file, and import there whatever this notebook defines.")
-        self._outcome.show(tag("div.outcome", code_block(regression_test(self.counterexample), at_once=True), advice))
+        try:
+            test = regression_test(self.counterexample)
+        except OSError as error:
+            raise InputError(
+                f"the example is too large for a test to hold, and {error.filename} could not be written: "
+                f"{error.strerror}; call oplab.views.regression_test({self._name}, folder=...)"
+            ) from None
+        steps = "; ".join(["Paste it into a test file", *what_a_test_needs(test)])
+        advice = tag("div.faint", f"The smallest example{self._without_edits}. {steps}.")
+        self._outcome.show(tag("div.outcome", code_block(test, at_once=True), advice))
         self.show_line(f"print(oplab.views.regression_test({self._name}))")
 
     def _show_gradients(self) -> None:
+        self._open(None)
+        self._wants_plots = True
+        self.show_line(self._update_plots())
+
+    def _update_plots(self) -> str:
+        """They are always of the example on show, or else gone. Gives the Python that makes them."""
+        if not self._wants_plots:
+            return ""
         from oplab.studies import study_gradient
         from oplab.views.gradient_view import GradientView
 
-        arguments, words = self._code_to_run()
-        source = f"oplab.views.gradients({', '.join([*words, f'inputs={self._name}', f'step={self.step}'])})"
-        study = study_gradient(inputs=self.counterexample, step=self.step, **arguments)
-        self._open(None, GradientView(study, source))
-        self.show_line(source)
+        is_edited = bool(self._edits.values)
+        hold(self._inner, waiting := Surface())
+        waiting.show(tag("div.outcome.faint", "Measuring the gradient…"))
+        try:
+            code, example = self._code_to_run(), self._edits.example() if is_edited else None
+            study = study_gradient(inputs=self.counterexample, step=self.step, example=example, **code.arguments)
+            words = f"inputs={self._name}", f"step={self.step}"
+            source = self._call("oplab.views.gradients", code, *words, edited=is_edited)
+            plots = GradientView(study, source, f"step {self.step}{', edited' * is_edited}")
+        except (Exception, KeyboardInterrupt) as error:
+            waiting.show(error_html(error))
+            return ""
+        hold(self._inner, plots)
+        return source
 
     def _show_node(self) -> None:
         from oplab.views.graph import GraphView
@@ -270,15 +306,16 @@ def counterexample_bundle(found: Counterexample) -> dict[str, Any]:
     return Explorer(found)._repr_mimebundle_()
 
 
-def _box(label: str, value: str = "", placeholder: str = "") -> widgets.Combobox:
-    box = widgets.Combobox(value=value, description=label, placeholder=placeholder, layout={"width": "auto"})
-    return box.add_class("oplab-mono").add_class("oplab-fit")
-
-
-def _outcome(report: Report, where: str) -> Html:
+def _headline(report: Report, where: str) -> Html:
     if report.counterexample:
         failure = report.counterexample.steps[0]
         words = f" {where}, {failure.part}: {failure.message}"
     else:
         words = f" {where}" if report.passed else f" {where}: {report.summary}"
-    return tag("div.outcome", headline(report.verdict, report.name, words), role="status")
+    return headline(report.verdict, report.name, words)
+
+
+def _outcome(report: Report, where: str, code: Code) -> Html:
+    remarks = [*code.remarks, *(report.skipped if report.passed else ())]
+    status = tag("div", _headline(report, where), role="status")
+    return tag("div.outcome", status, (tag("div.faint", each) for each in remarks))

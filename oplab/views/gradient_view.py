@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from oplab.checker.model.failure import unravel
-from oplab.studies import STATUSES, Entry, GradientStudy
+from oplab.studies import MAP_STATUSES, Entry, GradientStudy
 from oplab.views import plots, slopes, variables
 from oplab.views.base import Event, Panel, Surface
 from oplab.views.markup import Html, standalone, tag
@@ -21,10 +21,10 @@ from oplab.views.tensors import Index, Tensor
 class GradientView(Panel):
     """Made by `oplab.views.gradients`. `entry` is the one being looked at."""
 
-    def __init__(self, study: GradientStudy, source: str | None = None) -> None:
-        """`source` is the code that makes this view, if it has no name of its own."""
+    def __init__(self, study: GradientStudy, source: str | None = None, where: str = "") -> None:
+        """`source` is the code that makes this view, if it has no name of its own. `where` says of which example."""
         super().__init__()
-        self._study, self._source = study, source
+        self._study, self._source, self._where = study, source, where and f" at {where}"
         self._owners: dict[Tensor, str] = {}
         self._overview, self._close_up, self._jacobians = Surface(), Surface(), Surface()
         self._tables = TensorView(self, on_pick=self._pick_in_table)
@@ -54,14 +54,17 @@ class GradientView(Panel):
     def _show(self, entry: Entry, name: str, index: Index) -> None:
         self.entry, study = entry, self._study
         title = tag(
-            "div.headline", tag("b", f"Gradient of {study.name}"), tag("span.faint", " · "), slopes.tally_html(study)
+            "div.headline",
+            tag("b", f"Gradient of {study.name}{self._where}"),
+            tag("span.faint", " · "),
+            slopes.tally_html(study),
         )
         self._overview.show(title, slopes.overview_html(study, entry, live=True))
         self._close_up.show(slopes.close_up_html(study, entry))
         self._owners, groups, picked = {}, [], None
         for owner, claimed in study.gradients.items():
             focus = index if owner == name else None
-            wrong = np.asarray(study.spread(owner, "status") == STATUSES.index("wrong"))
+            wrong = np.asarray(study.statuses(owner) == MAP_STATUSES.index("wrong"))
             tensors = [
                 Tensor(owner, study.example.arrays[study.example.names.index(owner)], focus=focus, digits=4),
                 Tensor(f"claimed gradient of {owner}", claimed, wrong, focus, digits=4),
@@ -83,9 +86,10 @@ class GradientView(Panel):
         x, y = left + event["x"] * (right - left), top + event["y"] * (bottom - top)
         if event["act"] == "cell":
             name = self.entry.members[0][0]
-            shape, width = self._study.gradients[name].shape, round(right - left)
-            row, column = (min(max(round(at), 0), size - 1) for at, size in ((y, round(bottom - top)), (x, width)))
-            self._chosen(name, unravel(row * width + column, shape))
+            found = self._study.error_map(name)
+            sides = zip((y, x), found.blocks.matrix, found.blocks.size, strict=True)
+            block = tuple(min(max(round(at), 0), count - 1) // size for at, count, size in sides)
+            self._chosen(name, unravel(found.places[block], self._study.gradients[name].shape))
         elif drawn := [each for each in self._study.entries if math.isfinite(each.error)]:
             gaps = [
                 math.hypot((each.measured - x) / (right - left), (each.claimed - y) / (top - bottom)) for each in drawn

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import io
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,11 +49,24 @@ def heatmap(matrix: np.ndarray, wrong: np.ndarray | None = None) -> Heatmap:
     low, high = float(np.fmin.reduce(least, None)), float(np.fmax.reduce(most, None))
     # Halved, so that the span of the largest floats does not overflow.
     shades = (np.where(most >= -least, most, least) / 2 - low / 2) / (high / 2 - low / 2 or 1) + (high == low != 0) / 2
-    stops, colours = np.linspace(0, 1, len(RAMP)), np.array([ImageColor.getrgb(each) for each in RAMP])
-    pixels = np.stack([np.interp(np.nan_to_num(shades), stops, channel) for channel in colours.T], -1).astype(np.uint8)
+    pixels = _coloured(shades, RAMP)
     for name, mask in masks.items():
         pixels[_pooled(mask, np.logical_or)] = ImageColor.getrgb(MARKS[name])
     marks = [name for name in masks if (pixels == ImageColor.getrgb(MARKS[name])).all(-1).any()]
+    return Heatmap(_url(pixels), low, high, tuple(marks))
+
+
+def shaded(shades: np.ndarray, ramp: Sequence[str]) -> str:
+    """The URL of a picture of values from 0 to 1, which is clear where they are NaN."""
+    return _url(np.dstack([_coloured(shades, ramp), np.where(np.isnan(shades), 0, 255).astype(np.uint8)]))
+
+
+def _coloured(shades: np.ndarray, ramp: Sequence[str]) -> np.ndarray:
+    stops, colours = np.linspace(0, 1, len(ramp)), np.array([ImageColor.getrgb(each) for each in ramp])
+    return np.stack([np.interp(np.nan_to_num(shades), stops, channel) for channel in colours.T], -1).astype(np.uint8)
+
+
+def _url(pixels: np.ndarray) -> str:
     file = io.BytesIO()
     Image.fromarray(pixels).save(file, "png", compress_level=1)
-    return Heatmap(f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}", low, high, tuple(marks))
+    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"

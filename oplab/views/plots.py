@@ -17,7 +17,7 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from oplab.checker.model.failure import Failure
-from oplab.studies import JACOBIAN_SIDE, STATUSES, Entry, GradientStudy, Jacobians
+from oplab.studies import JACOBIAN_SIDE, MAP_STATUSES, STATUSES, Entry, GradientStudy, Jacobians
 from oplab.views.markup import PALETTE, Html, tag
 
 INK, FAINT, LINE, PAPER = (PALETTE[name] for name in ("ink", "faint", "line", "paper"))
@@ -27,7 +27,7 @@ _ENDS = ("#7b68d9", "#d4a017")
 _SIGNED = LinearSegmentedColormap.from_list(
     "signed", [(at, to_rgba(_ENDS[end], 1.4 * abs(at - 0.5))) for at, end in ((0, 0), (0.5, 0), (0.5, 1), (1, 1))]
 )
-_LARGEST_IMAGE = 64 * 64
+_MOST_MARKS = 256
 _CLICKABLE = "oplab-clickable"
 _NUMBERS = FuncFormatter(lambda value, _: f"{value + 0:.6g}")
 
@@ -48,6 +48,8 @@ LOOKS = {
     "subgradient": Look("valid subgradient", "accent", "D", "◆"),
     "noisy": Look("too noisy to judge", "faint", "s", "□"),
     "right": Look("right", "right", "o", "●"),
+    "not wrong": Look("not wrong", "right", "o", "○"),
+    "unjudged": Look("not judged", "faint", ".", "?"),
 }
 """Each status has a shape of its own, as well as a colour."""
 
@@ -163,29 +165,40 @@ def error_by_step(study: GradientStudy, entry: Entry) -> Figure:
 
 
 def error_map(study: GradientStudy, chosen: Entry) -> Figure:
-    """The verdict on each judged entry of one input, shaded by its error if it is wrong. Leading axes are stacked."""
+    """The verdict on every entry of one input, shaded by its error if it is wrong. Leading axes are stacked."""
     name = chosen.members[0][0]
-    figure, shape = _figure(), study.gradients[name].shape
-    axes, width = figure.subplots(), shape[-1] if shape else 1
-    status, error = (study.spread(name, each).reshape(-1, width) for each in ("status", "error"))
-    error[status != STATUSES.index("wrong")] = 0
-    if _largest(error) and error.size <= _LARGEST_IMAGE:
-        _matrix(axes, error, _largest(error), "claimed - measured")
-    axes.set(xlim=(-0.5, width - 0.5), ylim=(len(error) - 0.5, -0.5))
-    for place, look in enumerate(LOOKS[each] for each in STATUSES):
-        rows, columns = np.nonzero(status == place)
-        if rows.size:
-            style = look.style(
-                ms=3 if look.tone == "right" else 7 if max(error.shape) <= 24 else 5, ls="", clip_on=False
-            )
-            axes.plot(columns, rows, label=look.words, **style)
-    for owner, index in chosen.members[:_LARGEST_IMAGE]:
+    figure, shape, found = _figure(), study.gradients[name].shape, study.error_map(name)
+    axes, (height, width), (down, across) = figure.subplots(), found.blocks.matrix, found.blocks.size
+    extent = (-0.5, found.places.shape[1] * across - 0.5, found.places.shape[0] * down - 0.5, -0.5)
+    has = {status: found.statuses == place for place, status in enumerate(MAP_STATUSES)}
+    # Where some entries were judged only with all the others, marks on the rest would look like a pattern.
+    is_dense = has["not wrong"].any() or found.places.size > _MOST_MARKS
+    areas = {"unjudged": to_rgba(FAINT, 0.3), "not wrong": to_rgba(PALETTE["right"], 0.12)}
+    backdrop = np.zeros((*found.places.shape, 4))
+    for status, where in (("unjudged", has["unjudged"]), ("not wrong", (has["not wrong"] | has["right"]) & is_dense)):
+        if where.any():
+            backdrop[where] = areas[status]
+            axes.fill([], [], color=areas[status], lw=0, label=LOOKS[status].words)
+    if is_crowded := has["wrong"].sum() > _MOST_MARKS:
+        backdrop[has["wrong"]] = to_rgba(PALETTE["wrong"], 0.35)
+        axes.fill([], [], color=PALETTE["wrong"], alpha=0.35, lw=0, label="wrong")
+    axes.imshow(backdrop, extent=extent, aspect="auto", interpolation="none")
+    if _largest(found.errors):
+        _matrix(axes, found.errors, _largest(found.errors), "claimed - measured", extent)
+    axes.set(xlim=(-0.5, width - 0.5), ylim=(height - 0.5, -0.5))
+    for status in STATUSES:
+        rows, columns = np.divmod(found.places[has[status]], width)
+        if rows.size and not {"right": is_dense, "wrong": is_crowded}.get(status):
+            size = 3 if status == "right" else 7 if max(height, width) <= JACOBIAN_SIDE else 4
+            axes.plot(columns, rows, label=LOOKS[status].words, **LOOKS[status].style(ms=size, ls="", clip_on=False))
+    for owner, index in chosen.members[:_MOST_MARKS]:
         if owner == name:
             row, column = divmod(int(np.ravel_multi_index(index, shape)), width)
             _ring(axes, column, row)
-    _legend(axes, loc="upper center", bbox_to_anchor=(0.5, -0.08), ncols=4)
-    _dress(axes, f"Error over {_short(name)}", whole=True)
-    _rule_cells(axes, error.shape)
+    _legend(axes, loc="upper center", bbox_to_anchor=(0.5, -0.08), ncols=3)
+    pooled = f", the worst of each {down:,} by {across:,}" * (down * across > 1)
+    _dress(axes, f"Error over {_short(name)}{pooled}", whole=True)
+    _rule_cells(axes, (height, width))
     if len(shape) < 2:
         axes.set_yticks([])
     return figure
@@ -255,9 +268,11 @@ def _largest(values: np.ndarray) -> float:
     return float(abs(values).max(where=np.isfinite(values), initial=0))
 
 
-def _matrix(axes: Axes, values: np.ndarray, limit: float, label: str = "") -> None:
+def _matrix(axes: Axes, values: np.ndarray, limit: float, label: str = "", extent: Any = None) -> None:
     limit = limit or 1.0
-    image = axes.imshow(values, cmap=_SIGNED, vmin=-limit, vmax=limit, aspect="auto", interpolation="none")
+    image = axes.imshow(
+        values, cmap=_SIGNED, vmin=-limit, vmax=limit, extent=extent, aspect="auto", interpolation="none"
+    )
     bar = axes.figure.colorbar(image, ax=axes, ticks=[-limit, 0, limit], format="%.2g", aspect=25, pad=0.03)
     bar.set_label(label, size=8, color=FAINT)
     bar.ax.tick_params(labelsize=7.5, colors=FAINT, length=0)

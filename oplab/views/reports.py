@@ -8,7 +8,8 @@ from typing import Any
 from oplab.checker import Counterexample, Report
 from oplab.checker.model.failure import Failure
 from oplab.checker.report.text import describe_example, describe_resolution
-from oplab.views.markup import Html, badge, code_block, facts, join, standalone, tag
+from oplab.views.margins import margins_html
+from oplab.views.markup import Html, badge, code_block, facts, heading, join, standalone, tag
 from oplab.views.steps import step_caption, step_groups, steps_table, timeline, triggers_html
 from oplab.views.tensors import groups_html
 
@@ -78,7 +79,22 @@ def report_html(report: Report) -> Html:
         ("note", _lines(report.notes)),
         ("seed", str(report.seed)),
     ]
-    return tag("div.report.boxed", headline(report.verdict, report.name, f": {report.summary}"), facts(rows))
+    top = headline(report.verdict, report.name, f": {report.summary}")
+    return tag("div.report.boxed", top, facts(rows[:1]), report.passed and _pictures(report), facts(rows[1:]))
+
+
+def _pictures(report: Report) -> Html:
+    if not report.margins:
+        return Html()
+    example = next((f"on {each}" for each in report.tried if each.startswith("your ")), None)
+    where = example or ("on one of the examples" if report.examples > 1 else "")
+    return tag(
+        "div.margins",
+        (
+            [heading(f"{part}: error over allowance {where}"), margins_html(each)]
+            for part, each in report.margins.items()
+        ),
+    )
 
 
 def report_bundle(report: Report) -> dict[str, Any]:

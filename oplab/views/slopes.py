@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 
-from oplab.studies import STATUSES, Entry, GradientStudy
+from oplab.studies import Entry, GradientStudy
 from oplab.views import plots
 from oplab.views.markup import Html, join, tag
 from oplab.views.plots import LOOKS, figure_html
@@ -13,18 +12,14 @@ from oplab.views.plots import LOOKS, figure_html
 
 def _status(status: str, count: int | None = None) -> Html:
     look = LOOKS[status]
-    return tag(f"span.status.{look.tone}", tag("b", look.sign), " ", count and f"{count} ", look.words)
+    return tag(f"span.status.{look.tone}", tag("b", look.sign), " ", count and f"{count:,} ", look.words)
 
 
 def tally_html(study: GradientStudy) -> Html:
-    counts: Counter[str] = Counter()
-    for entry in study.entries:
-        counts[entry.status] += len(entry.members)
-    judged, total = study.coverage
-    return join(
-        ([_status(status, counts[status]), " "] for status in STATUSES if counts[status]),
-        judged < total and tag("span.faint", f"{judged:,} of {total:,} entries judged"),
-    )
+    counts = study.tally()
+    if counts["not wrong"]:  # Those that were also judged alone are a sample, whose size says nothing.
+        counts["not wrong"] += counts.pop("right")
+    return join([_status(status, count), " "] for status, count in counts.items() if count)
 
 
 def entry_html(entry: Entry) -> Html:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -42,10 +43,25 @@ def input_tensors(example: Example, before: Example | None = None) -> list[Tenso
 
 
 def step_inputs(step: Failure, before: Failure | None = None) -> list[Tensor]:
-    """An input that is shaped like the result opens on the worst element too."""
-    shape = None if step.got is None or step.index is None else step.got.shape
-    tensors = input_tensors(step.example, before.example if before else None)
-    return [replace(each, focus=step.index) if each.array.shape == shape else each for each in tensors]
+    """They open where the result is worst, as far as they share its axes."""
+    return [_near_the_worst(each, step) for each in input_tensors(step.example, before.example if before else None)]
+
+
+def _near_the_worst(tensor: Tensor, step: Failure) -> Tensor:
+    """Axes are paired by their sizes: in the same place, counted from the front or the back, or else anywhere."""
+    if step.got is None or step.index is None or not tensor.array.size:
+        return tensor
+    shape, own = step.got.shape, tensor.array.shape
+    free, focus = set(range(len(shape))), dict[int, int]()
+    front, back = [(at, at) for at in range(len(own))], [(at, at + len(shape) - len(own)) for at in range(len(own))]
+    aligned = [*back, *front] if len(own) < len(shape) else [*front, *back]
+    for axis, other in [*aligned, *itertools.product(range(len(own)), range(len(shape)))]:
+        if axis not in focus and other in free and own[axis] == shape[other]:
+            focus[axis] = step.index[other]
+            free.remove(other)
+    if not focus and own != shape:
+        return tensor
+    return replace(tensor, focus=tuple(focus.get(axis, at) for axis, at in enumerate(tensor.start)))
 
 
 def result_tensors(step: Failure) -> list[Tensor]:
@@ -106,7 +122,9 @@ def step_groups(step: Failure, before: Failure | None = None) -> list[Group]:
         inputs.append(tag("div", others))
     groups: list[Group] = [("inputs", inputs)]
     if step.example.earlier:
-        groups.insert(0, ("after a call on", input_tensors(step.example.earlier)))
+        groups.insert(
+            0, ("after a call on", [_near_the_worst(each, step) for each in input_tensors(step.example.earlier)])
+        )
     if results := result_tensors(step):
         groups.append((result_title(step), results))
     if step.traceback:
@@ -161,15 +179,24 @@ def steps_table(steps: Sequence[Failure]) -> Html:
 def triggers_html(found: Counterexample) -> Html:
     if not found.trigger:
         return Html()
-    return join(heading("fails when"), (_trigger_html(each, found.example) for each in found.trigger))
+    return join(heading("fails when"), (_trigger_html(each, found.failure) for each in found.trigger))
 
 
-def _at_end(tensor: Tensor) -> Tensor:
-    return replace(tensor, focus=tuple(size - 1 for size in tensor.array.shape))
+def _where_to_look(failing: Tensor, passing: Tensor, step: Failure) -> tuple[Tensor, Tensor]:
+    """At the end of the array, if a size is what matters; else at the worst element, unless only others differ."""
+    if failing.array.shape != passing.array.shape:
+        first, second = (replace(x, focus=tuple(size - 1 for size in x.array.shape)) for x in (failing, passing))
+        return first, second
+    worst = _near_the_worst(failing, step).start
+    focus = (
+        worst if failing.focus is None or (failing.changed is not None and failing.changed[worst]) else failing.focus
+    )
+    return replace(failing, focus=focus), replace(passing, focus=focus)
 
 
-def _trigger_html(trigger: Trigger, example: Example) -> Html:
+def _trigger_html(trigger: Trigger, step: Failure) -> Html:
     """The arrays in which the smallest example and its passing neighbour differ."""
+    example = step.example
     failing, passing = input_tensors(example, trigger.neighbour), input_tensors(trigger.neighbour, example)
     pairs = [
         (ours, theirs)
@@ -177,8 +204,7 @@ def _trigger_html(trigger: Trigger, example: Example) -> Html:
         if ours.focus is not None
         or (ours.array.shape, ours.array.strides) != (theirs.array.shape, theirs.array.strides)
     ] or list(zip(failing, passing, strict=False))
-    # Where a size is what matters, the end of the array is where to look.
-    pairs = [(_at_end(a), _at_end(b)) if a.array.shape != b.array.shape else (a, b) for a, b in pairs]
+    pairs = [_where_to_look(*pair, step) for pair in pairs]
     sides = [
         tag("div.side", badge(words, tone), tensors_html([pair[side] for pair in pairs]))
         for side, (words, tone) in enumerate((("FAILS", "wrong"), ("PASSES", "right")))

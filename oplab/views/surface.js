@@ -13,24 +13,36 @@ async function copy(button) {
   }
 }
 
+const EDITING = /^([acvxyz]|Arrow.*|Home|End|Backspace|Delete)$/i;
+
 // Else Enter on a button would edit the cell, and D twice delete it. Shift+Enter, Ctrl+S and Escape stay the notebook's.
 // JupyterLab heeds the attribute only on the element that has the focus.
-function keepPlainKeys({ target, key, shiftKey, ctrlKey, metaKey, altKey }) {
+function shareKeys(event) {
+  const { target, key, shiftKey, ctrlKey, metaKey, altKey } = event;
   if (!target.closest?.(".oplab-root")) return;
-  const isNotebooks = ctrlKey || metaKey || altKey || key === "Escape" || (shiftKey && key === "Enter");
+  const editsText = target.matches("input, textarea") && EDITING.test(key);
+  const isNotebooks = !editsText && (ctrlKey || metaKey || altKey || key === "Escape" || (shiftKey && key === "Enter"));
   target.toggleAttribute("data-lm-suppress-shortcuts", !isNotebooks);
+  // The text boxes of ipywidgets stop every key on its way up to JupyterLab.
+  if (isNotebooks) event.stopPropagation = () => {};
 }
 
 function render({ model, el }) {
   el.classList.add("oplab-root", "oplab-surface");
-  addEventListener("keydown", keepPlainKeys, true);
+  addEventListener("keydown", shareKeys, true);
+  const sendValue = ({ target }, enter = false) =>
+    target.dataset.act && model.send({ ...target.dataset, value: target.value, enter });
 
   const draw = () => {
     const key = el.contains(document.activeElement) && document.activeElement.dataset.key;
     el.innerHTML = model.get("html");
-    if (key) el.querySelector(`[data-key="${CSS.escape(key)}"]`)?.focus({ preventScroll: true });
+    const focused = key && el.querySelector(`[data-key="${CSS.escape(key)}"]`);
+    if (focused) focused.focus({ preventScroll: true });
+    if (focused && focused.type === "text") focused.setSelectionRange(focused.value.length, focused.value.length);
   };
   draw();
+  // After a reload a box has lost what was typed into it, which Python must not go on using.
+  el.querySelectorAll('[data-act="type"]').forEach((target) => sendValue({ target }));
   model.on("change:html", () => {
     draw();
     el.querySelector('[data-copy="now"]')?.click();
@@ -45,11 +57,12 @@ function render({ model, el }) {
     const y = (event.clientY - box.top) / box.height;
     model.send({ ...target.dataset, x, y });
   });
-  const sendValue = ({ target }) => target.dataset.act && model.send({ ...target.dataset, value: target.value });
-  el.addEventListener("change", sendValue);
+  el.addEventListener("input", (event) => event.target.dataset.act === "type" && sendValue(event));
+  el.addEventListener("change", (event) => event.target.dataset.act !== "type" && sendValue(event));
   el.addEventListener("keydown", (event) => {
     // Chromium reports no change when Enter is pressed in a number box.
-    if (event.key === "Enter" && event.target.matches("input")) return sendValue(event);
+    const isPlainEnter = event.key === "Enter" && !(event.shiftKey || event.ctrlKey || event.metaKey || event.isComposing);
+    if (isPlainEnter && event.target.matches("input")) return sendValue(event, true);
     const { dataset } = event.target;
     if (!dataset.arrows || !(event.key in ARROWS)) return;
     event.preventDefault();

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from oplab.checker.model.failure import format_index
+from oplab.checker.model.failure import format_index, unravel
 from oplab.checker.model.layouts import layout_name
 from oplab.layout import Layout
 from oplab.types import TensorType, is_float
@@ -31,7 +31,7 @@ class Tensor:
     wrong: np.ndarray | None = None
     """True for the elements to mark."""
     focus: Index | None = None
-    """The element to open on."""
+    """The element to open on. By default the first that is wrong."""
     changed: np.ndarray | None = None
     """True for the elements to underline."""
     unknown: np.ndarray | None = None
@@ -41,6 +41,8 @@ class Tensor:
 
     @property
     def start(self) -> Index:
+        if self.focus is None and self.wrong is not None and self.wrong.any():
+            return unravel(self.wrong.argmax(), self.array.shape)
         return self.focus or (0,) * self.array.ndim
 
 
@@ -170,7 +172,8 @@ class _Card:
         picture = heatmap(matrix, None if tensor.wrong is None else np.atleast_2d(tensor.wrong[where]))
         (rows, columns), (row, column) = matrix.shape, (0, *self.cursor)[-2:]
         ring = tag("span.ring", style=f"left:{(column + 0.5) / columns:.2%};top:{(row + 0.5) / rows:.2%}")
-        image = tag("img", src=picture.url, alt=f"heatmap of {tensor.name}", height=min(max(8 * rows, 24), 96))
+        height = min(max(8 * rows, 24), 96)  # As a style too, since JupyterLab overrides the attribute in static HTML.
+        image = tag("img", src=picture.url, alt=f"heatmap of {tensor.name}", height=height, style=f"height:{height}px")
         ramp = tag("span.ramp", style=f"background:linear-gradient(90deg,{','.join(RAMP)})")
         scale = [f"{picture.low:.3g}", ramp, f"{picture.high:.3g}"] if picture.low < picture.high else None
         names = {"nan": "nan" if tensor.unknown is None else "not measured"}

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import oplab
-from oplab.studies import JACOBIAN_SIDE, STATUSES, study_gradient
+from oplab.studies import JACOBIAN_SIDE, MAP_STATUSES, study_gradient
 
 
 def relu(x):
@@ -79,7 +79,7 @@ def test_a_tie_counted_twice_is_wrong_as_a_whole(study_of):
     twice = study_of(row_max, example, lambda grad, y, inputs: (grad[:, None] * (inputs[0] == y[:, None]),))
     assert (twice.worst.label, twice.worst.status, twice.worst.claimed) == ("x[0, 0] + x[0, 1]", "wrong", 2)
     assert twice.worst.measured == pytest.approx(1, rel=1e-3)
-    assert twice.spread("x", "status").tolist() == [[STATUSES.index(each) for each in ("wrong", "wrong", "right")]]
+    assert twice.statuses("x").tolist() == [[MAP_STATUSES.index(each) for each in ("wrong", "wrong", "right")]]
     shared = study_of(row_max, example, lambda grad, y, inputs: (grad[:, None] * (inputs[0] == y[:, None]) / 2,))
     assert statuses(shared) == ["subgradient", "subgradient", "right"]
 
@@ -98,11 +98,32 @@ def test_the_one_wrong_entry_of_a_large_example_is_found_and_others_are_judged_o
 
     x = np.random.default_rng(0).normal(size=(100, 100))
     study = study_gradient(np.tanh, with_ones(x), backward=backward, reference=np.tanh)
-    judged, total = study.coverage
+    alone, tally = len(study.entries), study.tally()
     assert (study.worst.label, study.worst.status) == ("x[77, 5]", "wrong")
-    assert judged < 20 < total == 10_000
+    assert alone < 20
+    assert (tally["wrong"], tally["not wrong"] + tally["right"]) == (1, 9_999)
     assert study.entry("x", (3, 4)).status == "right"
-    assert study.coverage == (judged + 1, total)
+    assert len(study.entries) == alone + 1
+
+
+@pytest.mark.parametrize(("shape", "reference"), [((32, 32), None), ((32, 32), np.tanh), ((3, 70, 200), np.tanh)])
+def test_the_error_map_has_every_entry_and_a_block_shows_its_worst(shape, reference):
+    def backward(grad, y, inputs):
+        return (grad * (1 - y * y) * np.float32([1] * (shape[-1] - 1) + [2]),)
+
+    x = np.random.default_rng(0).uniform(-1, 1, shape)
+    study = study_gradient(np.tanh, with_ones(x), backward=backward, reference=reference)
+    assert (study.tally()["wrong"], study.tally()["unjudged"]) == (x[..., -1].size, 0)
+    found = study.error_map("x")
+    wrong = found.statuses == MAP_STATUSES.index("wrong")
+    assert (wrong[:, -1].all(), wrong[:, :-1].any()) == (True, False)
+    slopes, rows = 1 / np.cosh(x[..., -1].ravel()) ** 2, found.blocks.size[0]
+    np.testing.assert_allclose(found.errors[:, -1], np.maximum.reduceat(slopes, np.arange(0, slopes.size, rows)), 1e-2)
+
+
+def test_entries_that_cost_too_much_to_measure_are_not_called_right():
+    study = study_gradient(np.tanh, with_ones(np.full((80, 80), 0.5)), backward=tanh_backward())
+    assert study.tally()["unjudged"] == 6400 - len(study.entries)
 
 
 def test_the_ladder_shows_both_regimes_and_levels_off_at_the_error():

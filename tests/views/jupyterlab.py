@@ -24,6 +24,7 @@ _EMPTY_NOTEBOOK = {
     "nbformat": 4,
     "nbformat_minor": 5,
 }
+_EXTENSION = Path(__file__).parents[2] / "labextension"
 _PANEL = "window.jupyterapp?.shell.currentWidget"
 
 
@@ -62,7 +63,7 @@ class JupyterLab:
             self.page.on("request", self._note_request)
             (self.folder / "scratch.ipynb").write_text(json.dumps(_EMPTY_NOTEBOOK))
             self.page.goto(f"{self.url}lab/tree/scratch.ipynb?token={self._token}")
-            self._wait_for_kernel("scratch.ipynb")
+            self.wait_for_kernel("scratch.ipynb")
             self.page.evaluate("jupyterapp.shell.collapseLeft()")
             self._stack = stack.pop_all()
         return self
@@ -76,10 +77,13 @@ class JupyterLab:
             path = self.home / "JUPYTERLAB_SETTINGS_DIR" / "@jupyterlab" / f"{name}.jupyterlab-settings"
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(json.dumps(settings))
+        # The checkout's, which comes before a copy that was installed.
+        shutil.copytree(_EXTENSION, self.home / "JUPYTER_DATA_DIR" / "labextensions" / "oplab")
         folders = ["JUPYTERLAB_SETTINGS", "JUPYTERLAB_WORKSPACES", "JUPYTER_CONFIG", "JUPYTER_DATA", "JUPYTER_RUNTIME"]
         self._token = secrets.token_hex(16)
         environment = {f"{name}_DIR": str(self.home / f"{name}_DIR") for name in folders}
         environment |= {"JUPYTER_TOKEN": self._token, "IPYTHONDIR": str(self.home / "ipython"), "OPLAB_SEED": "0"}
+        environment["JUPYTER_PREFER_ENV_PATH"] = "0"
         options = [
             *("--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0", "--expose-app-in-browser"),
             *("--LabApp.news_url=None", "--LabApp.extension_manager=readonly"),
@@ -118,13 +122,13 @@ class JupyterLab:
         if not request.url.startswith((self.url, "data:", "blob:")):
             self.outside_requests.append(request.url)
 
-    def _wait_for_kernel(self, name):
+    def wait_for_kernel(self, name):
         self.page.wait_for_function(
             f"name => {_PANEL}?.context?.path === name && {_PANEL}.sessionContext.session?.kernel?.status === 'idle'",
             arg=name,
         )
-        self.page.evaluate(f"name => {_PANEL}.node.setAttribute('data-notebook', name)", name)
-        self.cells = self.page.locator(f"[data-notebook='{name}'] .jp-Cell")
+        self.page.evaluate(f"key => {_PANEL}.node.setAttribute('data-notebook', key)", key := name.encode().hex())
+        self.cells = self.page.locator(f"[data-notebook='{key}'] .jp-Cell")
 
     def _command(self, name, **arguments):
         """`evaluate` has no timeout of its own, so the command is started there and waited for here."""
@@ -164,7 +168,7 @@ class JupyterLab:
     def clear(self):
         """Back to the scratch notebook, with no cells. Its kernel lives on."""
         self._command("docmanager:open", path="scratch.ipynb")
-        self._wait_for_kernel("scratch.ipynb")
+        self.wait_for_kernel("scratch.ipynb")
         self.page.evaluate(f"{{ const m = {_PANEL}.content.model.sharedModel; m.deleteCellRange(0, m.cells.length) }}")
         self.page.wait_for_function(f"{_PANEL}.content.widgets.length === 1")
 
@@ -172,9 +176,21 @@ class JupyterLab:
         """Opens a copy of a notebook, on a kernel of its own, and runs all of it."""
         name = Path(shutil.copy(path, self.folder)).name
         self._command("docmanager:open", path=name)
-        self._wait_for_kernel(name)
+        self.wait_for_kernel(name)
         self._command("notebook:run-all-cells")
         self._require_no_error()
+
+    def double_click(self, name):
+        """On a file of `folder`, in the file browser."""
+        self._command("filebrowser:go-to-path", path=name)
+        self.page.locator(".jp-DirListing-item").get_by_text(name, exact=True).dblclick()
+        self.page.evaluate("jupyterapp.shell.collapseLeft()")
+
+    def reopen_on_a_new_kernel(self, name):
+        """The open notebook, as it was last saved."""
+        self.page.evaluate(f"async () => {{ const p = {_PANEL}; await p.sessionContext.shutdown(); p.dispose() }}")
+        self._command("docmanager:open", path=name)
+        self.wait_for_kernel(name)
 
     def set_theme(self, theme):
         """`"light"` or `"dark"`."""

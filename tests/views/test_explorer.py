@@ -3,6 +3,7 @@ import html
 import re
 import sys
 import weakref
+from functools import partial
 
 import ipywidgets as widgets
 import ml_dtypes
@@ -21,6 +22,12 @@ HOSTILE = """<script>alert("x")</script>'$a$"""
 @pytest.fixture(scope="module")
 def report():
     return kernels.overflow()
+
+
+@pytest.fixture(scope="module")
+def gradient_file(tmp_path_factory):
+    kernels.wrong_gradient().counterexample.save(path := tmp_path_factory.mktemp("saved") / "gradient.oplab")
+    return path
 
 
 @pytest.fixture
@@ -121,7 +128,35 @@ def test_a_value_that_does_not_fit_is_refused_in_the_widget(dtype, value):
     assert not explorer.problem.html
 
 
-def test_rerun_finds_the_repair_while_edits_stay_with_the_code_that_failed(report, notebook):
+def opaque_identity(x):
+    return np.asarray(x) + 0
+
+
+@pytest.mark.parametrize(("inputs", "value"), [(oplab.floats("n"), 20000), (np.float32([7]), -20000)])
+def test_an_edit_beyond_the_range_is_judged_as_sharply(inputs, value):
+    report = oplab.check(lambda x: np.clip(x, -6, 6), [inputs], reference=opaque_identity, seed=0, isolate=False)
+    edited = views.explore(report).edit("x", (0,), value)
+    assert f"where the reference has {value}.0" in edited.summary
+
+
+def test_an_edit_whose_gradient_cannot_be_judged_is_no_pass():
+    report = oplab.check(np.exp, [np.float32([1])], reference=np.exp, backward=lambda grad, y, inputs: (grad,))
+    explorer = views.explore(report)
+    assert explorer.edit("x", (0,), "inf").verdict == "inconclusive"
+    assert "PASS" not in text(explorer).partition("fails when")[0]
+    assert "an output was not finite" in text(explorer)
+
+
+def test_a_counterexample_passes_only_if_the_part_that_failed_is_judged(gradient_file):
+    saved = oplab.load(gradient_file)
+    report = oplab.check(np.tanh, saved, reference=np.tanh)
+    assert (report.verdict, "pass backward=" in report.summary) == ("inconclusive", True)
+    forward = oplab.check(np.sin, [np.float32([1])], reference=np.tanh).counterexample
+    report = forward.rerun(reference=None, backward=lambda grad, y, inputs: (grad * np.cos(inputs[0]),))
+    assert (report.verdict, "pass reference=" in report.summary) == ("inconclusive", True)
+
+
+def test_reruns_and_edits_find_the_repair_and_say_so(report, notebook):
     notebook(softmax=kernels.softmax, report=report)
     explorer = views.explore(report)
     click(explorer, "Rerun")
@@ -130,7 +165,27 @@ def test_rerun_finds_the_repair_while_edits_stay_with_the_code_that_failed(repor
     click(explorer, "Rerun")
     assert explorer.report.passed
     assert explorer.python_line == "report.counterexample.rerun(target=softmax)"
+    assert explorer.edit("x", (0, 0), 90).passed
+    assert "softmax as the notebook now has it" in text(explorer)
+    control(explorer, "kernel").value = ""
     assert explorer.edit("x", (0, 0), 90).verdict == "fail"
+    assert "kernel: the one that was checked" in text(explorer)
+
+
+def test_a_repair_is_found_inside_a_partial(report, notebook):
+    notebook(softmax=kernels.softmax)
+    checked = oplab.check(partial(kernels.softmax), report.counterexample, reference=kernels.softmax_numpy)
+    explorer = views.explore(checked)
+    notebook(softmax=kernels.softmax_numpy)
+    assert explorer.rerun().passed
+    assert run_line(explorer, softmax=kernels.softmax_numpy).passed
+
+
+def test_a_local_name_is_not_taken_for_the_notebooks(notebook):
+    kernel = np.vectorize(abs, ["float32"])
+    explorer = views.explore(oplab.check(kernel, oplab.Example(np.float32([-1])), reference=np.positive))
+    notebook(kernel=np.positive)
+    assert explorer.rerun().verdict == "fail"
 
 
 def test_a_saved_file_opens_without_its_kernel_and_runs_once_it_is_given(report, tmp_path, notebook):
@@ -140,11 +195,57 @@ def test_a_saved_file_opens_without_its_kernel_and_runs_once_it_is_given(report,
     opened = views.explore(path)
     assert "88.0 passes" in text(opened)
     click(opened, "Run with this value")
-    assert "'softmax' is not defined in this notebook" in text(opened.problem)
+    assert "the check had softmax as its kernel" in text(opened.problem)
     notebook(softmax=kernels.softmax, softmax_numpy=kernels.softmax_numpy)
     click(opened, "Run with this value")
     assert opened.report.verdict == "fail"
     assert views.explore(path, kernels.softmax_numpy, reference=kernels.softmax_numpy).rerun().passed
+
+
+def test_a_saved_gradient_needs_its_backward_and_finds_numpys_functions(gradient_file, notebook):
+    explorer = views.explore(gradient_file)
+    assert control(explorer, "kernel").value == control(explorer, "reference").value == "np.tanh"
+    click(explorer, "Rerun")
+    assert "the check had tanh_backward as its backward" in text(explorer.problem)
+    assert explorer.report is None
+    control(explorer, "backward").value = "None"
+    assert explorer.rerun().verdict == "inconclusive"
+    control(explorer, "backward").value = "lambda grad, y, inputs: (grad * (1 - y * y),)"
+    assert explorer.rerun().passed
+    assert run_line(explorer).passed
+    notebook(tanh=np.sin)  # a kernel by that name must not become its own reference
+    assert "forward" in explorer.rerun().summary
+    assert explorer.report.verdict == "fail"
+
+
+@pytest.mark.parametrize(
+    ("typed", "words"), [("nothing", "'nothing' is not defined"), ("a b", "neither"), ("3", "must be")]
+)
+def test_a_box_that_holds_no_function_says_so(report, typed, words):
+    explorer = views.explore(report)
+    control(explorer, "kernel").value = typed
+    click(explorer, "Rerun")
+    assert words in text(explorer.problem)
+    assert "Traceback" not in text(explorer.problem)
+
+
+def test_a_saved_lambda_runs_only_once_the_user_has_put_it_in_its_box(tmp_path):
+    oplab.check(np.sin, [np.float32([1])], reference=lambda x: np.cos(x)).counterexample.save(tmp_path / "found.oplab")
+    explorer = views.explore(tmp_path / "found.oplab")
+    click(explorer, "Rerun")
+    assert explorer.report is None
+    hints = next(each for each in _family(explorer) if "Put it in the box" in getattr(each, "html", ""))
+    hints._handle_custom_msg({"act": "use", "role": "reference"}, [])
+    assert control(explorer, "reference").value == "lambda x: np.cos(x)"
+    assert explorer.rerun().verdict == "fail"
+
+
+def test_a_saved_file_is_rerun_with_the_outputs_that_its_check_declared(tmp_path):
+    report = oplab.check(opaque_identity, [oplab.floats("n")], out=oplab.floats("n", dtype="float64"), reference=abs)
+    report.counterexample.save(tmp_path / "found.oplab")
+    assert (
+        "float64 is declared" in views.explore(tmp_path / "found.oplab", opaque_identity, reference=abs).rerun().summary
+    )
 
 
 def test_a_saved_file_is_rerun_with_the_tolerance_of_its_check(tmp_path):
@@ -152,13 +253,29 @@ def test_a_saved_file_is_rerun_with_the_tolerance_of_its_check(tmp_path):
     assert views.explore(tmp_path / "found.oplab", lambda x: np.cos(x) * 1.05, reference=np.cos).rerun().passed
 
 
-def test_saving_never_replaces_a_file(report, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("notes.txt", "exists"),
+        (" ", "needs a name"),
+        (".", "is a folder"),
+        ("absent/a.oplab", "there is no folder"),
+        ("notes.txt/a.oplab", "there is no folder"),
+        ("~nobody-at-all/a.oplab", "there is no folder"),
+        ("a" * 300, "name too long"),
+        ("a\0", "null"),
+    ],
+    ids=lambda each: ascii(each[:20]),
+)
+def test_saving_never_replaces_a_file_and_says_what_is_in_the_way(report, tmp_path, monkeypatch, name, words):
+    monkeypatch.chdir(tmp_path)
     (path := tmp_path / "notes.txt").write_text("mine")
     explorer = views.explore(report)
-    control(explorer, "file").value = str(path)
+    control(explorer, "file").value = name
     click(explorer, "Save")
-    assert "exists" in text(explorer.problem)
-    assert path.read_text() == "mine"
+    assert words in text(explorer.problem)
+    assert "Traceback" not in text(explorer.problem)
+    assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "mine")
 
 
 def test_the_copied_test_fails_until_the_kernel_is_repaired(report, monkeypatch):
@@ -172,11 +289,21 @@ def test_the_copied_test_fails_until_the_kernel_is_repaired(report, monkeypatch)
     run()
 
 
-def test_a_wrong_gradient_opens_its_plots():
+def test_the_plots_follow_steps_and_edits_and_are_never_stale():
     explorer = views.explore(kernels.wrong_gradient())
     click(explorer, "Gradient plots")
     assert "Claimed against measured" in text(explorer)
-    assert run_line(explorer).entry.status == "wrong"
+    assert "oplab.views.gradients(" in explorer.python_line
+    click(explorer, "First")
+    assert "at step 0 · ✗ 2 wrong ● 1 right" in text(explorer)
+    explorer.edit("x", (2,), -2)
+    assert "at step 0, edited · ✗ 1 wrong ● 2 right" in text(explorer)
+    click(explorer, "Gradient plots")
+    assert run_line(explorer).entry.label == "x[1]"
+    control(explorer, "backward").value = "lambda grad, y, inputs: 1 / 0"
+    click(explorer, "Undo edits")
+    assert "Claimed against measured" not in text(explorer)
+    assert "ZeroDivisionError" in text(explorer)
 
 
 def test_a_graph_names_its_node_at_fault():

@@ -35,6 +35,22 @@ def test_a_pass_shows_what_it_is_worth(passed):
         assert words in shown
 
 
+def test_a_pass_has_its_picture_in_a_notebook_and_on_the_page(passed, inconclusive):
+    (margin,) = passed.margins["forward"]
+    for shown in (passed._repr_mimebundle_()["text/html"], views.html_report([passed])):
+        for words in ("by position", "by magnitude", f"<b>{margin['worst']:.2g}</b> of its allowance"):
+            assert words in shown
+    assert "by magnitude" not in inconclusive._repr_mimebundle_()["text/html"]
+
+
+def test_the_page_opens_every_tensor_at_the_wrong_element():
+    def row_sum(x):
+        return x.sum(1) + (np.arange(len(x)) == 25)
+
+    report = oplab.check(row_sum, oplab.Example(np.ones((40, 30), "f")), reference=lambda x: x.sum(1))
+    assert re.findall(r"around (\[.*?\])", views.html_report([report])) == ["[25, 0]", "[25]", "[25]", "[25]"]
+
+
 def test_an_inconclusive_report_does_not_look_like_a_pass(inconclusive):
     shown = inconclusive._repr_mimebundle_()["text/html"]
     assert ">INCONCLUSIVE<" in shown

@@ -21,7 +21,7 @@ from oplab.checker.judge.claim import Gradients
 from oplab.checker.judge.evidence import Evidence
 from oplab.checker.model.domain import guess_domain
 from oplab.checker.model.example import Example
-from oplab.checker.model.failure import Fault
+from oplab.checker.model.failure import SECOND_ORDER, Fault
 from oplab.nesting import leaves
 from oplab.operators.kernel import Hook, Kernel
 
@@ -67,7 +67,7 @@ def judge_second_order(first: GradientTrial, gradients: Gradients, evidence: Evi
             ).judge(evidence)
     except Fault as fault:
         details = {name: value for name, value in fault.details.items() if name != "position"}
-        raise Fault(fault.kind, f"in the second derivative, {fault.message}", **details) from None
+        raise Fault(fault.kind, SECOND_ORDER + fault.message, **details) from None
 
 
 def _places_of(example: Example, argument: int) -> range:

@@ -13,6 +13,7 @@ from oplab.checker.judge.claim import NOT_FINITE, NOT_SMOOTH, TOO_NOISY, Claim, 
 from oplab.checker.judge.comparison import widened
 from oplab.checker.judge.differences import Direction, as_real, norm, shaped_like
 from oplab.checker.judge.evidence import Evidence
+from oplab.checker.judge.margins import Origin
 from oplab.checker.judge.oracle import Oracle
 from oplab.checker.judge.resolution import record_pass
 from oplab.checker.judge.results import Suspects, agree_closely
@@ -49,13 +50,22 @@ class ByDerivative(GradientJudge):
         return self.suspects.allowance.ensemble.is_complete
 
     def judge(self, evidence: Evidence, focus: Focus | None = None) -> None:
+        allowance = None
         if not agree_closely(self.results, self.derivative.value, self.claim.arithmetic):
+            allowance = self.suspects.allowance
             self._judge_entries()
             self._judge_ties()
             self._judge_together()
         evidence.skipped.update(self.skipped)
         undecided = self._unjudged_share() if self.skipped else 0
-        record_pass(self.results, self.derivative, self.claim.arithmetic, self.claim.tolerance, evidence, undecided)
+        claim, origins = self.claim, list(map(self._origin, self.positions))
+        record_pass(
+            self.results, self.derivative, claim.arithmetic, claim.tolerance, evidence, origins, allowance, undecided
+        )
+
+    def _origin(self, position: int) -> Origin:
+        array, name = self.claim.example.arrays[position], self.claim.example.names[position]
+        return Origin(f"gradient of {name}", array.shape + (2,) * (array.dtype.kind == "c"))
 
     def _unjudged_share(self) -> float:
         errors, expected = self._spread(self.suspects.errors), self._spread(self.derivative.value)

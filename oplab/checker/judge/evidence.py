@@ -8,8 +8,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from oplab.checker.model.constants import SAMPLE
+from oplab.checker.model.margins import Margin
+
 _ENOUGH = 3
 _PERSISTENCE = 30
+_TELLING = 256
+"""Elements that make a picture worth looking at."""
+_MOST_MARGINS = 4
 
 
 @dataclass
@@ -58,6 +64,10 @@ class Evidence:
     """The largest share of its allowance that an error took, where a resolution was measured."""
     is_ordinary: bool = True
     """Of the example being judged."""
+    margins: list[Margin] = field(default_factory=list)
+    """Of one example: those of its results that came nearest to failing."""
+    margins_size: int = 0
+    """The number of elements in that example's results."""
 
     @property
     def measured(self) -> Measured:
@@ -70,12 +80,24 @@ class Evidence:
             return self.matters and not self.ordinary.is_settled
         return self.matters and not self.ordinary.count and not self.others.is_settled
 
+    def wants_margins(self, size: int) -> bool:
+        """The examples that settle the resolution are often tiny, so one larger one is measured for its picture."""
+        return self.matters and self.is_ordinary and self.margins_size < _TELLING <= size <= SAMPLE
+
+    def keeps_margins(self, size: int) -> bool:
+        return self.is_ordinary and self.margins_size < min(size, _TELLING)
+
+    def record_margins(self, margins: list[Margin], size: int) -> None:
+        nearest = sorted(range(len(margins)), key=lambda at: -margins[at]["worst"])[:_MOST_MARGINS]
+        self.margins, self.margins_size = [margins[at] for at in sorted(nearest)], size
+
     def record_resolution(self, resolution: float, limit: float, is_measured: bool = True) -> None:
         (self.ordinary if self.is_ordinary and is_measured else self.others).add(Measured(resolution, limit, 1))
 
     def continued(self) -> Evidence:
         """An empty one, which measures nothing that this one has settled."""
-        return Evidence(ordinary=Measured(**vars(self.ordinary)), others=Measured(**vars(self.others)))
+        ordinary, others = Measured(**vars(self.ordinary)), Measured(**vars(self.others))
+        return Evidence(ordinary=ordinary, others=others, margins_size=self.margins_size)
 
     def as_data(self) -> dict[str, Any]:
         measured = {"ordinary": vars(self.ordinary), "others": vars(self.others)}
@@ -84,6 +106,8 @@ class Evidence:
             "skipped": self.skipped,
             "models": sorted(self.models),
             "was_far": self.was_far,
+            "margins": self.margins,
+            "margins_size": self.margins_size,
         } | measured
 
     def absorb(self, other: Mapping[str, Any]) -> None:
@@ -91,6 +115,8 @@ class Evidence:
         self.skipped.update(other["skipped"])
         self.models.update(other["models"])
         self.was_far |= other["was_far"]
+        if other.get("margins") and self.keeps_margins(other["margins_size"]):
+            self.record_margins(other["margins"], other["margins_size"])
         for name in ("ordinary", "others"):
             own, theirs = getattr(self, name), Measured(**other[name])
             count = max(own.count, theirs.count)  # Theirs may have continued from ours.

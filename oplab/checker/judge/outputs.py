@@ -9,9 +9,10 @@ import numpy as np
 
 from oplab.checker.backends import poison
 from oplab.checker.judge.evidence import Evidence
+from oplab.checker.judge.margins import Origin
 from oplab.checker.judge.oracle import Arrays, Oracle
 from oplab.checker.judge.resolution import record_pass
-from oplab.checker.judge.results import Wrong, first_wrong
+from oplab.checker.judge.results import Wrong, compare
 from oplab.checker.model.example import Example
 from oplab.checker.model.failure import Fault, format_index, output_labels
 from oplab.checker.model.precision import FLOAT64, Arithmetic, Precision, Tolerance
@@ -77,14 +78,15 @@ def judge_values(
     outputs: Arrays, oracle: Oracle, arithmetic: Arithmetic, tolerance: Tolerance, evidence: Evidence, is_hurried: bool
 ) -> None:
     """Raises a `Fault` for an error that rounding cannot explain."""
-    wrong = first_wrong(outputs, oracle, arithmetic, tolerance, is_hurried)
+    wrong, allowance = compare(outputs, oracle, arithmetic, tolerance, is_hurried)
     if wrong and _is_nonfinite(wrong.mismatch.expected[wrong.mismatch.wrong]) and _overflows(oracle):
         evidence.skipped["the reference itself overflowed in some elements"] += 1
         outputs = [_where_finite(got, value) for got, value in zip(outputs, oracle.value, strict=True)]
-        wrong = first_wrong(outputs, oracle, arithmetic, tolerance, is_hurried)
+        wrong, allowance = compare(outputs, oracle, arithmetic, tolerance, is_hurried)
     if wrong:
         raise fault_for(wrong, output_labels(len(outputs))[wrong.output], "the reference", tolerance)
-    record_pass(outputs, oracle, arithmetic, tolerance, evidence)
+    origins = [Origin(label, each.shape) for label, each in zip(output_labels(len(outputs)), outputs, strict=True)]
+    record_pass(outputs, oracle, arithmetic, tolerance, evidence, origins, allowance)
 
 
 def _is_nonfinite(values: np.ndarray) -> bool:

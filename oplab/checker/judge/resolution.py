@@ -11,8 +11,9 @@ from oplab.checker.judge.allowance import Allowance
 from oplab.checker.judge.bias import SLOPE, Bias
 from oplab.checker.judge.comparison import errors_of, magnitude, widened
 from oplab.checker.judge.evidence import Evidence
+from oplab.checker.judge.margins import Origin, margin_of, shares_of, telling
 from oplab.checker.judge.oracle import Arrays, Oracle
-from oplab.checker.judge.results import agree_closely
+from oplab.checker.judge.results import agree_closely, tolerated
 from oplab.checker.model import constants
 from oplab.checker.model.precision import Arithmetic, Precision, Tolerance
 from oplab.types import is_inexact
@@ -24,39 +25,68 @@ def record_pass(
     arithmetic: Arithmetic,
     tolerance: Tolerance,
     evidence: Evidence,
+    origins: Sequence[Origin],
+    judged_by: Allowance | None,
     undecided: float = 0,
 ) -> None:
-    """`undecided` is the relative size of the errors on which there was no verdict."""
+    """`judged_by` is the allowance that the verdict needed, if any. `undecided` is the relative size of the errors on
+    which there was no verdict."""
     evidence.judged += 1
-    if not evidence.wants_resolution:
+    size = sum(math.prod(each.shape) for each in origins)
+    if not evidence.wants_resolution and not evidence.wants_margins(size):
         return
     informative = [at for at, value in enumerate(oracle.value) if is_inexact(results[at].dtype) and magnitude(value)]
     if not informative:
-        if any(not is_inexact(value.dtype) and np.any(value != np.zeros((), value.dtype)) for value in oracle.value):
+        is_exact = (
+            not is_inexact(value.dtype) and np.any(value != np.zeros((), value.dtype)) for value in oracle.value
+        )
+        if evidence.wants_resolution and any(is_exact):
             evidence.record_resolution(0.0, 0.0)
         return
-    picks = {at: _sample(oracle.value[at]) for at in informative}
+    # The resolution is that of a fair sample. The worst elements follow it, for the margins.
+    fair = {at: _sample(oracle.value[at]) for at in informative}
+    picks = {
+        at: np.append(
+            pick,
+            telling(results[at], oracle.value[at], arithmetic, origins[at], judged_by.of(at) if judged_by else None),
+        )
+        if pick.size < results[at].size
+        else pick
+        for at, pick in fair.items()
+    }
 
     def sampled(outputs: Arrays) -> list[np.ndarray]:
         return [outputs[at].flat[pick] for at, pick in picks.items()]
 
     oracle, results = oracle.seen_through(sampled), sampled(results)
+    is_fair = [np.arange(picks[at].size) < fair[at].size for at in picks]
+    errors = [errors_of(got, want) for got, want in zip(results, oracle.value, strict=True)]
     # A large result that is right to a few ulps needs no runs to say what more would have been excused.
     is_measured = oracle.example.size < constants.LARGE or not agree_closely(results, oracle.value, arithmetic)
     if tolerance.is_given:
-        sizes = [abs(widened(value)) for value in oracle.value]
+        sizes = [abs(widened(value[mask])) for value, mask in zip(oracle.value, is_fair, strict=True)]
         resolution, limit = max(np.nanmin(tolerance.at(size) / size) for size in sizes), 1.0
+        allowed = [tolerated(got, want, tolerance) for got, want in zip(results, oracle.value, strict=True)]
     else:
         allowance = Allowance(oracle, arithmetic, [each.dtype for each in results], oracle.example.rng())
-        resolution = _smallest_slope(allowance, _runs(allowance, evidence) if is_measured else [oracle.value])
-        for at, (got, want) in enumerate(zip(results, oracle.value, strict=True)):
-            # It passed, so the runs that judged it allowed at least its error.
-            share = np.nan_to_num(errors_of(got, want) / allowance.of(at), nan=0).max()
-            evidence.reached = max(evidence.reached, min(float(share), 1.0))
+        resolution = _smallest_slope(allowance, _runs(allowance, evidence) if is_measured else [oracle.value], is_fair)
         limit = max(arithmetic.epsilon, Precision.coarsest(results).epsilon) ** constants.COARSE_POWER
-    pairs = zip(results, oracle.value, strict=True)
-    evidence.was_far |= any(magnitude(widened(got) - widened(want)) > limit * magnitude(want) for got, want in pairs)
-    evidence.record_resolution(max(float(resolution), undecided), limit, is_measured)
+        allowed = [allowance.of(at) for at in range(len(results))]
+    if judged_by:  # It knows of tails, and has had as many runs as it took.
+        allowed = [np.maximum(own, judged_by.of(at).flat[picks[at]]) for own, at in zip(allowed, picks, strict=True)]
+    # What is still beyond it has passed in another way, as at a kink.
+    shares = [np.minimum(shares_of(*each), 1) for each in zip(errors, allowed, strict=True)]
+    if evidence.keeps_margins(size):
+        rows = zip(picks.items(), shares, oracle.value, results, strict=True)
+        margins = [margin_of(origins[at], pick, share, want, got.dtype) for (at, pick), share, want, got in rows]
+        evidence.record_margins(margins, size)
+    if evidence.wants_resolution:
+        evidence.reached = max(evidence.reached, *(float(each.max()) for each in shares))
+        pairs = [(got[mask], want[mask]) for got, want, mask in zip(results, oracle.value, is_fair, strict=True)]
+        evidence.was_far |= any(
+            magnitude(widened(got) - widened(want)) > limit * magnitude(want) for got, want in pairs
+        )
+        evidence.record_resolution(max(float(resolution), undecided), limit, is_measured)
 
 
 def _sample(value: np.ndarray) -> np.ndarray:
@@ -76,7 +106,7 @@ def _runs(allowance: Allowance, evidence: Evidence) -> list[Arrays]:
     return runs
 
 
-def _smallest_slope(allowance: Allowance, runs: Sequence[Arrays]) -> float:
+def _smallest_slope(allowance: Allowance, runs: Sequence[Arrays], is_fair: Sequence[np.ndarray]) -> float:
     """That of the coarsest output, unless it is nothing but what terms that cancel have left."""
     oracle = allowance.oracle
     found = []
@@ -84,7 +114,7 @@ def _smallest_slope(allowance: Allowance, runs: Sequence[Arrays]) -> float:
         strays = np.array([abs(widened(run[at]) - widened(value)) for run in runs])
         largest = allowance.spreads[at]
         spread = largest * constants.LARGEST_OF_RUNS * np.sqrt(np.mean((strays / largest) ** 2, axis=0))
-        bias = Bias(value, allowance.fixed[at], np.where(np.isnan(spread), largest, spread), np.ones(value.shape, bool))
+        bias = Bias(value, allowance.fixed[at], np.where(np.isnan(spread), largest, spread), is_fair[at])
         common = math.sqrt(np.mean([abs(bias.of(run[at])[SLOPE]) ** 2 for run in runs])) * constants.LARGEST_OF_RUNS
         bias.noise[SLOPE] = max(bias.noise[SLOPE], constants.COMMON_MARGIN * common)
         found.append(bias.limits[SLOPE] / bias.units[SLOPE] if bias.judged.size else math.inf)

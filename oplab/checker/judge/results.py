@@ -44,12 +44,16 @@ def _chunks(first: np.ndarray, second: np.ndarray) -> Iterator[tuple[np.ndarray,
         yield first[start : start + constants.SAMPLE], second[start : start + constants.SAMPLE]
 
 
+def tolerated(got: np.ndarray, want: np.ndarray, tolerance: Tolerance) -> np.ndarray:
+    if not is_inexact(got.dtype):
+        return np.zeros(got.shape)
+    return np.nan_to_num(tolerance.at(widened(want)) + errors_of(want.astype(got.dtype), want), posinf=0)
+
+
 def beyond_tolerance(results: Arrays, expected: Arrays, tolerance: Tolerance) -> Wrong | None:
     """By the user's own rule. The reference is compared as if it had been rounded to the result's dtype."""
     for position, (got, want) in enumerate(zip(results, expected, strict=True)):
-        allowed = np.zeros(got.shape)
-        if is_inexact(got.dtype):
-            allowed = np.nan_to_num(tolerance.at(widened(want)) + errors_of(want.astype(got.dtype), want), posinf=0)
+        allowed = tolerated(got, want, tolerance)
         if (wrong := np.asarray((errors := errors_of(got, want)) > allowed)).any():
             mismatch = Mismatch.at(got, want, wrong, errors, allowed)
             return Wrong(position, mismatch, float(allowed[mismatch.index]))
@@ -182,12 +186,17 @@ def _exceeds(bias: Bias, result: np.ndarray) -> bool:
     return bool(np.any(abs(bias.of(result)) > bias.limits))
 
 
-def first_wrong(
+def compare(
     results: Arrays, oracle: Oracle, arithmetic: Arithmetic, tolerance: Tolerance, is_hurried: bool = False
-) -> Wrong | None:
+) -> tuple[Wrong | None, Allowance | None]:
+    """What is wrong, and the allowance if one had to be measured."""
     if tolerance.is_given:
-        return beyond_tolerance(results, oracle.value, tolerance)
+        return beyond_tolerance(results, oracle.value, tolerance), None
     if agree_closely(results, oracle.value, arithmetic):
-        return None
+        return None, None
     suspects = Suspects(results, oracle, arithmetic, is_hurried)
-    return suspects.wrong_element() if suspects.all_runs() else suspects.common_error()
+    return suspects.wrong_element() if suspects.all_runs() else suspects.common_error(), suspects.allowance
+
+
+def first_wrong(results: Arrays, oracle: Oracle, arithmetic: Arithmetic, tolerance: Tolerance) -> Wrong | None:
+    return compare(results, oracle, arithmetic, tolerance)[0]

@@ -103,6 +103,10 @@ class Case:
     """Whether it is `backward=`, and not one that came with the target."""
     is_saved: bool = False
     """Whether the inputs are a counterexample, of which it is only asked if it still fails."""
+    failed_part: str = ""
+    """Of a counterexample, edited or not. There is no pass unless that part has run again."""
+    failed_values: bool = False
+    """Whether it was that part's values that were wrong, so that they have to be compared again too."""
     device: str | None = None
     notes: tuple[str, ...] = ()
     skipped: tuple[str, ...] = ()

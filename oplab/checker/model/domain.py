@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -44,6 +44,14 @@ class Role:
         if not self.guessed:
             return self.low, self.high
         return (-np.inf if self.low < 0 else 0.0), (np.inf if self.high > 0 or self.low >= 0 else 0.0)
+
+    def holding(self, array: np.ndarray) -> Role:
+        """With a range that takes in these values. A move that is clipped back into it would pass for rounding."""
+        if not is_inexact(array.dtype) or isinstance(array, Resident):
+            return self
+        values = np.stack([array.real, array.imag]) if array.dtype.kind == "c" else array
+        values = values[np.isfinite(values)].astype(np.float64)
+        return replace(self, low=float(values.min(initial=self.low)), high=float(values.max(initial=self.high)))
 
     def plain(self, values: np.ndarray) -> np.ndarray:
         """`values` in the simplest layout that is allowed."""

@@ -14,6 +14,10 @@ from oplab.checker.model.example import Example
 
 OWN_FILES = tuple(str(Path(__file__).parents[2] / package) for package in ("checker", "operators", "workers"))
 """Left out of tracebacks."""
+SECOND_ORDER = "in the second derivative, "
+"""How the message of such a failure starts."""
+EDITED = "edited"
+"""The `change` of a step that was made by hand, and has yet to be run."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from oplab.checker.model.case import Calling
 from oplab.checker.model.example import Example
-from oplab.checker.model.failure import Failure
+from oplab.checker.model.failure import EDITED, Failure
+from oplab.checker.model.margins import Margin
 from oplab.display import Displayed
 from oplab.errors import DefinitionError
 from oplab.graph import Graph
@@ -61,6 +62,8 @@ class Counterexample(Displayed):
     _calling: Calling | None = None
     _call: tuple[Any, Mapping[str, Any]] | None = None
     """The target and the keywords of the check, in the process that ran it."""
+    _local_names: frozenset[str] = frozenset()
+    """Those in `replay` that only the caller of the check could see, and not the notebook or the script."""
 
     @property
     def failure(self) -> Failure:
@@ -84,11 +87,10 @@ class Counterexample(Displayed):
     def rerun(self, target: Any = None, example: Example | None = None, **keywords: Any) -> Report:
         """Checks one example as the original check did: on a repaired `target`, or an edited `example`."""
         target, keywords = self._recalled("rerun", target, keywords)
-        inputs = self
-        if example is not None:
-            steps = [Failure(example, "", "", "")]
-            inputs = Counterexample(self.name, steps, _outputs=self._outputs, _calling=self._calling)
-        return check.call(target, inputs, **keywords)
+        return check.call(target, self if example is None else self._edited(example), **keywords)
+
+    def _edited(self, example: Example) -> Counterexample:
+        return replace(self, steps=[replace(self.failure, example=example, change=EDITED)])
 
     def debug(self, target: Any = None, **keywords: Any) -> Any:
         """Runs the example with Numba kernels as plain Python, so that `print`, `%debug` and `--pdb` work inside them.
@@ -132,6 +134,8 @@ class Report(Displayed):
     """What was not tried or not judged."""
     notes: list[str] = field(default_factory=list)
     interrupted: bool = False
+    margins: dict[str, list[Margin]] = field(default_factory=dict)
+    """For a pass, by part: how near the errors came to failing, on the given arrays or on one ordinary example."""
 
     @property
     def passed(self) -> bool:

@@ -2,31 +2,36 @@
 
 from __future__ import annotations
 
-import ast
 import base64
+import copy
 import inspect
 import itertools
 import keyword
-import linecache
 import math
+import numbers
 import os
 import re
 import sys
 import tempfile
 import zlib
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from types import FrameType
+from functools import partial
+from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from oplab.checker.backends.adapter import Adapter
+from oplab.checker.backends.lookup import backend_of
+from oplab.checker.backends.numpy.backend import NUMPY
 from oplab.checker.model.case import Calling, Case
 from oplab.checker.model.domain import ORDINARY
-from oplab.checker.model.example import Example
+from oplab.checker.model.example import Example, is_tensor
 from oplab.checker.model.layouts import layout_name
 from oplab.checker.model.report import Counterexample
+from oplab.checker.report.sources import NoSource, source_of
 from oplab.graph import Graph
 from oplab.layout import Layout
 from oplab.nesting import Record, leaves
@@ -35,29 +40,50 @@ from oplab.types import BFLOAT16, FLOAT8_DTYPES, TensorType, dtype_name, is_inex
 
 LITERAL_ELEMENTS = 600
 PACKED_BYTES = 20_000
+FILL_IN = "...  # fill this in: it has no name to import it by"
+_LONGEST_SOURCE = 30_000
+_ALIASES = {"numpy": "np", "jax.numpy": "jnp"}
 
 
 class TooLarge(Exception):
     """The example does not fit in a page of code."""
 
 
-def caller_variables() -> dict[str, Any]:
+def caller_variables() -> Mapping[str, Any]:
     """What the code that called into oplab can see, so that a replay can use the same names."""
     frame: FrameType | None = inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").startswith(
         ("oplab.checker", "oplab.campaigns", "oplab.goldens")
     ):
         frame = frame.f_back
-    return {**frame.f_globals, **frame.f_locals} if frame else {}
+    return ChainMap(dict(frame.f_locals), dict(frame.f_globals)) if frame else {}
 
 
 class CodeWriter:
-    def __init__(self, variables: Mapping[str, Any], calling: Calling | None = None) -> None:
-        """With `calling`, arrays are written as that framework's."""
-        self.variables, self.calling = variables, calling
+    def __init__(
+        self, variables: Mapping[str, Any], calling: Calling | None = None, packed_bytes: int = PACKED_BYTES
+    ) -> None:
+        """With `calling`, arrays are written as that framework's. `packed_bytes` is the most that one may take."""
+        self.variables, self.calling, self.packed_bytes = variables, calling, packed_bytes
+        self.local_names: set[str] = set()
+        """The variables that the code uses and that `__main__` does not have."""
+        self._written: dict[int, tuple[Any, str | None]] = {}
+        """By `id`: each value that was written out, and its name; `None` while that is going on."""
         self.imports = ["import numpy as np", "import oplab"]
         self.lines: list[str] = []
-        self.taken = {"np", "oplab", "example", "base64", "zlib", "ml_dtypes", "torch", "jax", "jnp", "cupy"}
+        self.taken = {
+            "np",
+            "oplab",
+            "example",
+            "base64",
+            "zlib",
+            "ml_dtypes",
+            "torch",
+            "jax",
+            "jnp",
+            "cupy",
+            "functools",
+        }
 
     def code(self) -> str:
         uses_numpy = self.calling is None or any("np." in line for line in self.lines)
@@ -65,12 +91,15 @@ class CodeWriter:
         return "\n".join([*imports, "", *self.lines])
 
     def assign(self, name: str, expression: str) -> str:
+        self.lines.append(f"{(name := self._fresh(name))} = {expression}")
+        return name
+
+    def _fresh(self, name: str) -> str:
         name = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_")
         name = name if name.isidentifier() and not keyword.iskeyword(name) else f"x_{name}"
         while name in self.taken:
             name += "_"
         self.taken.add(name)
-        self.lines.append(f"{name} = {expression}")
         return name
 
     def value(self, value: Any) -> str:
@@ -142,7 +171,7 @@ class CodeWriter:
             values = f"np.full({array.shape}, {self._literal(np.asarray(array.flat[0]))}, {dtype})"
         elif array.size <= LITERAL_ELEMENTS:
             values = f"np.array({self._literal(array)}, {dtype})"
-        elif len(packed := zlib.compress(array.tobytes(), 1)) <= PACKED_BYTES:
+        elif len(packed := zlib.compress(array.tobytes(), 1)) <= self.packed_bytes:
             self.imports[:0] = ["import base64", "import zlib"]
             data = f"zlib.decompress(base64.b64decode({base64.b64encode(packed)!r}))"
             values = f"np.frombuffer({data}, {dtype}).reshape({array.shape})"
@@ -167,23 +196,91 @@ class CodeWriter:
         if isinstance(value, Operator) and not value.key.startswith(registry.USER_PREFIX):
             public = getattr(sys.modules["oplab.ops"], value.name, None) is value
             return f"oplab.ops.{value.name}" if public else f"oplab.operators.registry.lookup({value.key!r})"
-        name = self._imported(value) or self._variable(value) or _lambda_source(value)
-        if name is None and isinstance(value, Adapter):
+        if name := self._module(value):
+            return name
+        main = vars(sys.modules["__main__"])
+        module_level = self.variables.maps[-1] if isinstance(self.variables, ChainMap) else self.variables
+        if name := self._imported(value):
+            self.taken.add(name.partition(".")[0])
+            return name
+        # A name is better than a copy of the source, which no repair reaches; but a local one is lost on pasting.
+        name = self._variable(value, module_level) or self._variable(value, main, deep=False)
+        if name is None and (expression := self._written_out(value)):
+            return expression
+        if name := name or self._variable(value, self.variables):
+            self.taken.add(first := name.partition(".")[0])
+            if first not in main or main[first] is not self.variables.get(first, main[first]):
+                self.local_names.add(first)
+            return name
+        if isinstance(value, Adapter):
             return value.code(self.name_of)
-        if name is None:
-            name = self.assign(
-                getattr(value, "__name__", type(value).__name__.lower()),
-                "...  # fill this in: it has no name to import it by",
-            )
-        self.taken.add(name.partition(".")[0])
+        return self.assign(getattr(value, "__name__", type(value).__name__.lower()), FILL_IN)
+
+    def _module(self, value: Any) -> str | None:
+        if not isinstance(value, ModuleType) or not _can_import(name := value.__name__):
+            return None
+        alias = _ALIASES.get(name)
+        self.imports.append(f"import {name}" + f" as {alias}" * bool(alias))
+        self.taken.add(alias or name.partition(".")[0])
+        return alias or name
+
+    def _written_out(self, value: Any) -> str | None:
+        """An expression for a partial, a lambda or a closure, with the values that it holds."""
+        if id(value) in self._written:
+            return self._written[id(value)][1]
+        if type(value) is not partial and not isinstance(value, FunctionType):
+            return None
+        before = copy.deepcopy((self.imports, self.lines, self.taken, self.local_names)), dict(self._written)
+        count, local_name = len(self.lines), self._variable(value, self.variables, deep=False)
+        self._written[id(value)] = value, None
+        try:
+            if isinstance(value, FunctionType):
+                if self.variables.get(value.__code__.co_name, value) is not value:
+                    self.taken.add(value.__code__.co_name)
+                name, definition = source_of(value, self._held, self._fresh)
+                self.lines += definition
+            else:
+                self.imports.insert(0, "import functools")
+                words = [self._held("argument", each) for each in (value.func, *value.args)]
+                words += [f"{key}={self._held(key, each)}" for key, each in value.keywords.items()]
+                name = f"functools.partial({', '.join(words)})"
+            added = "".join(self.lines[count:])
+            if len(added) > _LONGEST_SOURCE or (local_name and FILL_IN in added):
+                raise NoSource
+        except (NoSource, TooLarge, RecursionError):
+            (self.imports, self.lines, self.taken, self.local_names), self._written = before
+            return None
+        self._written[id(value)] = value, name
+        return name
+
+    def _held(self, name: str, value: Any, is_global: bool = False) -> str:
+        """What a function holds is made once, and not in each of its calls. Its arrays stay of their own kind."""
+        if id(value) in self._written:
+            if (known := self._written[id(value)][1]) is None:
+                raise NoSource
+            return known
+        calling = self.calling
+        try:
+            self.calling, plain = None, value
+            if (
+                not isinstance(value, np.generic | type)
+                and is_tensor(value)
+                and (backend := backend_of(value)) is not NUMPY
+            ):
+                self.calling, plain = Calling(backend.name, str(backend.device or "")), np.asarray(backend.fetch(value))
+            expression = self.value(plain)
+        finally:
+            self.calling = calling
+        is_setting = is_global and isinstance(value, numbers.Number | str | tuple)
+        if not (is_setting or is_tensor(value) or isinstance(value, list | dict)) or isinstance(value, type):
+            return expression
+        self._written[id(value)] = value, (name := self.assign(name, expression))
         return name
 
     def _imported(self, value: Any) -> str | None:
         module_name, name = getattr(value, "__module__", None) or "__main__", getattr(value, "__name__", "")
         module = sys.modules.get(module_name)
-        if module_name == "__main__" or not name.isidentifier() or getattr(module, name, None) is not value:
-            return None
-        if not all(part.isidentifier() for part in module_name.split(".")):
+        if not _can_import(module_name) or not name.isidentifier() or getattr(module, name, None) is not value:
             return None
         while self.variables.get(name, value) is not value or name in self.taken:
             if f"from {module_name} import {name}" in self.imports:
@@ -193,19 +290,20 @@ class CodeWriter:
         self.imports.append(f"from {module_name} import {name}")
         return name
 
-    def _variable(self, value: Any) -> str | None:
-        names = [name for name in self.variables if name.isidentifier() and not re.fullmatch(r"_+\d*", name)]
-        same = [name for name in names if self.variables[name] is value]
+    def _variable(self, value: Any, variables: Mapping[str, Any], deep: bool = True) -> str | None:
+        """One that holds the value or, if `deep`, has it as an attribute."""
+        names = [name for name in list(variables) if name.isidentifier() and not re.fullmatch(r"_+\d*", name)]
+        same = [name for name in names if variables[name] is value]
         if same:
             return getattr(value, "__name__", "") if getattr(value, "__name__", "") in same else same[-1]
-        for name in reversed(names):
-            owner = self.variables[name]
+        for name in reversed(names) if deep else ():
+            owner = variables[name]
             if inspect.ismethod(value) and value.__self__ is owner:
                 return f"{name}.{value.__name__}"
             attributes = inspect.getattr_static(owner, "__dict__", None) and getattr(owner, "__dict__", {})
             for attribute, held in list((attributes or {}).items()):
                 if held is value and isinstance(attribute, str) and attribute.isidentifier():
-                    return f"{name}.{attribute}"
+                    return f"{self._module(owner) or name}.{attribute}"
         return None
 
     def example(self, example: Example, prefix: str = "") -> str:
@@ -243,28 +341,14 @@ class CodeWriter:
         return f"oplab.Example({', '.join(words)})"
 
 
+def _can_import(module: str) -> bool:
+    return module != "__main__" and module in sys.modules and all(part.isidentifier() for part in module.split("."))
+
+
 def _ranges_matter(example: Example) -> bool:
     """Whether the range keeps the judges from the ordinary values that they would otherwise try."""
     roles = [example.roles[position] for position in example.float_positions]
     return any(not role.guessed and (role.low > ORDINARY[0] or role.high < ORDINARY[1]) for role in roles)
-
-
-def _lambda_source(value: Any) -> str | None:
-    code = getattr(value, "__code__", None)
-    if code is None or code.co_name != "<lambda>":
-        return None
-    try:
-        tree = ast.parse("".join(linecache.getlines(code.co_filename)))
-    except SyntaxError:
-        return None
-    places = {(line, column) for line, _, column, end in code.co_positions() if line and end}
-    candidates = [
-        node
-        for node in ast.walk(tree)
-        if isinstance(node, ast.Lambda) and node.lineno == code.co_firstlineno
-        if all((node.lineno, node.col_offset) <= place <= (node.end_lineno, node.end_col_offset) for place in places)
-    ]
-    return ast.unparse(candidates[-1]) if candidates else None
 
 
 def attach(
@@ -279,12 +363,13 @@ def attach(
     if types is not None and not is_declared:
         keywords = keywords | {"out": types}  # an example has no named sizes for dims to refer to
     try:
-        found.replay = _replay_code(CodeWriter(variables, case.calling), example, target, keywords, can_pass)
+        found.replay = _replay_code(writer := CodeWriter(variables, case.calling), example, target, keywords, can_pass)
     except TooLarge:
         descriptor, path = tempfile.mkstemp(".oplab", "counterexample-")
         os.close(descriptor)
         replace(found, steps=found.steps[-1:], trigger=[]).save(path)
-        found.replay = _replay_code(CodeWriter(variables), example, target, keywords, can_pass, path)
+        found.replay = _replay_code(writer := CodeWriter(variables), example, target, keywords, can_pass, path)
+    found._local_names = frozenset(writer.local_names)
 
 
 def _replay_code(

@@ -19,6 +19,7 @@ from oplab.checker.model.case import Case, Described, Varied
 from oplab.checker.model.constants import LEAST_EXAMPLES
 from oplab.checker.model.domain import Role
 from oplab.checker.model.failure import Failure
+from oplab.checker.model.margins import Margin
 from oplab.checker.model.report import Counterexample, Report
 from oplab.checker.report import given
 from oplab.inputs.arrays import DEFAULT_BOUND, LAYOUTS
@@ -27,6 +28,7 @@ _IF_ON_PURPOSE = {
     "backward": "; if it has none on purpose, say order=0, or leave out backward=",
     "second derivative": "; if it has none on purpose, leave out order=2",
 }
+_NEEDED = {"forward": "reference=", "backward": "backward=", "second derivative": "order=2"}
 _NOT_INTERPRETED = (
     "a GPU: Triton's interpreter shows no race between programs, TF32 product, compiler error or lack of shared memory"
 )
@@ -65,7 +67,13 @@ def report_on(case: Case, findings: Findings, seed: int) -> Report:
         skipped=_skipped(case, coverage),
         notes=notes,
         interrupted=findings.interrupted,
+        margins={} if shortfall else _margins(findings),
     )
+
+
+def _margins(findings: Findings) -> dict[str, list[Margin]]:
+    evidence = (findings.given or findings.coverage).evidence
+    return {part: each.margins for part, each in evidence.items() if each.margins}
 
 
 def _listed(words: Sequence[str]) -> str:
@@ -165,6 +173,8 @@ def _why_inconclusive(case: Case, findings: Findings) -> str:
         return (
             "nothing raised or wrote out of place, but there is nothing to compare with; pass reference= or backward="
         )
+    if unchecked := _why_unchecked(case, coverage):
+        return unchecked
     if case.is_saved and any(each.judged for each in evidence.values()):
         return ""
     for part, what in (("backward", "gradient"), ("second derivative", "second derivative")):
@@ -186,6 +196,21 @@ def _why_inconclusive(case: Case, findings: Findings) -> str:
         if each.measured.is_coarse and (each.was_far or not case.is_replay):
             return _too_coarse(case, part, each)
     return ""
+
+
+def _why_unchecked(case: Case, coverage: Coverage) -> str:
+    """A counterexample does not pass on the strength of a part that never failed."""
+    if (part := case.failed_part) not in _NEEDED:
+        return ""
+    evidence = coverage.evidence[part]
+    runs = {"forward": True, "backward": case.backward, "second derivative": case.second_order}[part]
+    if runs and (evidence.judged or not case.failed_values):
+        return ""
+    if reasons := +evidence.skipped:
+        return f"it was the {part} that failed, and that could not be judged: {reasons.most_common(1)[0][0]}"
+    is_missing = not runs or (part == "forward" and not case.reference)
+    fix = f"; pass {_NEEDED[part]}, as the check did" * is_missing
+    return f"it was the {part} that failed, and that was not judged{fix}"
 
 
 def _why_unrun(case: Case, findings: Findings) -> str:

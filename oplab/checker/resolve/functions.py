@@ -10,6 +10,7 @@ from oplab.checker.backends.adapter import Adapter
 from oplab.checker.backends.operators import Operators
 from oplab.checker.backends.results import Mutated
 from oplab.checker.model.case import Case
+from oplab.checker.model.failure import EDITED, SECOND_ORDER
 from oplab.checker.model.parameters import Parameters, hook, name_of
 from oplab.checker.model.precision import DECLARED, Tolerance
 from oplab.checker.model.report import Counterexample
@@ -86,7 +87,11 @@ def with_claims(case: Case, request: Request, attributes: Sequence[str]) -> Case
     claims["free_ties"] = "none" if claims["is_built_in"] else "all" if request.like else "unstable"
     claims["is_chained"] = isinstance(request.target, Graph) and backward is None
     claims["is_backward_given"] = backward is not None
-    claims["is_saved"] = isinstance(request.inputs, Counterexample)
+    if isinstance(request.inputs, Counterexample):
+        failure = request.inputs.failure
+        claims["is_saved"] = failure.change != EDITED
+        claims["failed_part"] = "second derivative" if failure.message.startswith(SECOND_ORDER) else failure.part
+        claims["failed_values"] = failure.kind in ("value", "nonfinite")
     if isinstance(reference, Graph):
         claims["reference"] = Hook(graphs.GraphCalls(reference).by_definitions, ())
     elif reference is not None:

@@ -143,7 +143,9 @@ def final_inputs(given: Given, case: Case, request: Request) -> Described | Draw
     if isinstance(given, Example):
         example = given.named(case.argument_names).changed(attrs=given.attrs | attrs)
         if is_replay:
-            return example.changed(domain=replace(example.domain, opaque=True), configuration=None, is_variation=False)
+            roles = tuple(role.holding(array) for role, array in zip(example.roles, example.arrays, strict=True))
+            domain = replace(example.domain, roles=roles, opaque=True)
+            return example.changed(domain=domain, configuration=None, is_variation=False)
         if any(is_compiled(each) for adapter in adapters for each in reached(adapter.function)):
             shapes = _COMPILED_SHAPES
         layouts = request.target.backend.layouts if isinstance(request.target, Adapter) else LAYOUTS

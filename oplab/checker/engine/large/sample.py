@@ -16,6 +16,7 @@ from oplab.checker.engine.reference import derivative_of
 from oplab.checker.judge import screening
 from oplab.checker.judge.comparison import widened
 from oplab.checker.judge.differences import norm
+from oplab.checker.judge.margins import Origin
 from oplab.checker.judge.oracle import Arrays, Oracle, Widening
 from oplab.checker.model.constants import RESIDENT
 from oplab.checker.model.domain import Domain
@@ -52,6 +53,15 @@ class Sample:
         with backend.in_float64():
             flat = (backend.xp.reshape(each, (-1,)) for each in arrays)
             return [np.array(backend.fetch(x[places])) for x, places in zip(flat, self.places, strict=True)]
+
+    def origin(self, at: int) -> Origin:
+        """Where the elements of `got[at]` lie in the whole result."""
+        shape, kind, places = tuple(self.results.values[at].shape), self.results.kinds[at], self.places[at]
+        if isinstance(kind, int):
+            index = list(np.unravel_index(places, (*shape[:kind], self.rows.size, *shape[kind + 1 :])))
+            index[kind] = self.rows[index[kind]]
+            places = np.ravel_multi_index(index, shape)
+        return Origin(self.results.labels[at], shape, places)
 
     def oracle(self) -> Oracle:
         reference = self.reference

@@ -22,7 +22,7 @@ from oplab.checker.judge.claim import require_gradient_types
 from oplab.checker.judge.evidence import Evidence
 from oplab.checker.judge.outputs import fault_for
 from oplab.checker.judge.resolution import record_pass
-from oplab.checker.judge.results import Wrong, first_wrong
+from oplab.checker.judge.results import Wrong, compare
 from oplab.checker.model.constants import MOST_ON_HOST
 from oplab.checker.model.example import Example, with_arrays
 from oplab.checker.model.failure import Detached, Fault, NoDerivative, NotTried, format_index, unravel
@@ -189,13 +189,16 @@ class LargeTrial:
             arithmetic = arithmetic if by_row else sample.for_sums(arithmetic)
             is_hurried = self.trial.scope.is_hurried or by_row or self._can_go_to_host(sample)
             measured.append(own := Evidence(evidence.wants_resolution))
-            if not (wrong := first_wrong(got, seen, arithmetic, tolerance, is_hurried)):
-                record_pass(got, seen, arithmetic, tolerance, own)
+            wrong, allowance = compare(got, seen, arithmetic, tolerance, is_hurried)
+            if not wrong:
+                record_pass(got, seen, arithmetic, tolerance, own, list(map(sample.origin, chosen)), allowance)
             elif by_row:
                 self._settle_rows(results, own)
+                own.margins = [each | {"is_cut": True} for each in own.margins]
             else:
                 self._settle_sum(sample, chosen[wrong.output], wrong)
         coarsest = max(measured, key=lambda each: each.measured.resolution if each.measured.count else -1)
+        coarsest.record_margins([each for own in measured for each in own.margins], self.example.size)
         evidence.absorb(coarsest.as_data())
         evidence.reached = max(evidence.reached, *(each.reached for each in measured))
 
