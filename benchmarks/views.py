@@ -58,7 +58,7 @@ def explorer(lab) -> None:
     first, smallest = (output.get_by_role("button", name=name) for name in ("First", "Smallest"))
     for _ in range(CLICKS):
         times.append(first.evaluate(UNTIL_SHOWN, [".oplab-groups", "of 1,000,000 wrong"]))
-        smallest.evaluate(UNTIL_SHOWN, [".oplab-groups", "of 1 wrong"])
+        smallest.evaluate(UNTIL_SHOWN, [".oplab-caption", "the smallest"])
     print(f"explorer, a step to a million elements: {summary(times)}, {lab.run(SENT).inner_text().strip()} kB sent")
 
 

@@ -18,9 +18,12 @@ _COLOURS = RAMP[::-1]
 
 
 def margins_html(margins: Sequence[Margin]) -> Html:
-    return join(
-        tag("div.margin", _caption(each), tag("div.cards", _position(each), _magnitude(each))) for each in margins
-    )
+    return join(tag("div.margin", _caption(each), _charts(each)) for each in margins)
+
+
+def _charts(margin: Margin) -> Html | None:
+    has_more_to_say = margin["worst"] > 0 and margin["elements"] > 1
+    return tag("div.cards", _position(margin), _magnitude(margin)) if has_more_to_say else None
 
 
 def _caption(margin: Margin) -> Html:
@@ -84,7 +87,7 @@ def _magnitude(margin: Margin) -> Html | None:
     )
     return tag(
         "div.chart",
-        tag("div.legend", "by magnitude: the worst, and the median (darker)"),
+        tag("div.legend", "by magnitude: the worst, and the median (solid)"),
         tag("div.bars", bars, tag("em", "1: fails above"), role="img", aria_label="error over allowance, by magnitude"),
         tag("div.legend.ticks", ticks),
     )

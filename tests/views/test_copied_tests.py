@@ -4,6 +4,7 @@ import functools
 import re
 from pathlib import Path
 
+import numba
 import numpy as np
 import pytest
 
@@ -45,6 +46,7 @@ def pairs():
     yield "partials", functools.partial(scale, factor=2), functools.partial(lambda k, x: k * x, weight)
     yield "lambdas on one line", lambda x: factor**2 * x + OFFSET, lambda x: np.tanh(x) * weight
     yield "defaults", lambda x, *, k=factor: k * x, lambda x, k=weight: k * x
+    yield "jitted", numba.njit(error_model="numpy")(lambda x: x), calling(np.cos)
     yield "decorators", wrapped(np.sin), wrapped(scaling(5))
 
 

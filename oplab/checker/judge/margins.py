@@ -9,7 +9,6 @@ import numpy as np
 from oplab.checker.judge.allowance import least_allowance
 from oplab.checker.judge.comparison import errors_of, widened
 from oplab.checker.model.blocks import Band, Blocks
-from oplab.checker.model.constants import LARGE
 from oplab.checker.model.failure import unravel
 from oplab.checker.model.margins import BLOCKS, Margin
 from oplab.checker.model.precision import Arithmetic
@@ -33,8 +32,8 @@ class Origin:
 def telling(
     got: np.ndarray, want: np.ndarray, arithmetic: Arithmetic, origin: Origin, allowed: np.ndarray | None
 ) -> np.ndarray:
-    """Flat indices: all, or else in each block the largest error, and the largest beside what is `allowed`."""
-    if got.size <= LARGE or origin.places is not None:
+    """Flat indices: in each block the largest error, and the largest beside what is `allowed`; or all of a sample."""
+    if origin.places is not None:
         return np.arange(got.size)
     blocks = Blocks.of(origin.shape, BLOCKS)
     got, want = got.reshape(blocks.matrix), want.reshape(blocks.matrix)

@@ -41,6 +41,7 @@ from oplab.types import BFLOAT16, FLOAT8_DTYPES, TensorType, dtype_name, is_inex
 LITERAL_ELEMENTS = 600
 PACKED_BYTES = 20_000
 FILL_IN = "...  # fill this in: it has no name to import it by"
+_RESERVED = ("np", "oplab", "example", "base64", "zlib", "ml_dtypes", "torch", "jax", "jnp", "cupy", "functools")
 _LONGEST_SOURCE = 30_000
 _ALIASES = {"numpy": "np", "jax.numpy": "jnp"}
 
@@ -71,19 +72,7 @@ class CodeWriter:
         """By `id`: each value that was written out, and its name; `None` while that is going on."""
         self.imports = ["import numpy as np", "import oplab"]
         self.lines: list[str] = []
-        self.taken = {
-            "np",
-            "oplab",
-            "example",
-            "base64",
-            "zlib",
-            "ml_dtypes",
-            "torch",
-            "jax",
-            "jnp",
-            "cupy",
-            "functools",
-        }
+        self.taken = set(_RESERVED)
 
     def code(self) -> str:
         uses_numpy = self.calling is None or any("np." in line for line in self.lines)
@@ -225,10 +214,12 @@ class CodeWriter:
         return alias or name
 
     def _written_out(self, value: Any) -> str | None:
-        """An expression for a partial, a lambda or a closure, with the values that it holds."""
+        """An expression for a partial, a lambda or a closure, jitted or not, with the values that it holds."""
         if id(value) in self._written:
             return self._written[id(value)][1]
-        if type(value) is not partial and not isinstance(value, FunctionType):
+        # One that was given signatures converts its arguments, which a fresh one would not.
+        is_jitted = type(value).__name__ == "CPUDispatcher" and value._can_compile
+        if type(value) is not partial and not isinstance(value, FunctionType) and not is_jitted:
             return None
         before = copy.deepcopy((self.imports, self.lines, self.taken, self.local_names)), dict(self._written)
         count, local_name = len(self.lines), self._variable(value, self.variables, deep=False)
@@ -239,6 +230,10 @@ class CodeWriter:
                     self.taken.add(value.__code__.co_name)
                 name, definition = source_of(value, self._held, self._fresh)
                 self.lines += definition
+            elif is_jitted:
+                self.imports.append("import numba")
+                options = [f"{key}={self.value(each)}" for key, each in value.targetoptions.items() if each is not None]
+                name = f"numba.jit({', '.join(options)})({self._held('kernel', value.py_func)})"
             else:
                 self.imports.insert(0, "import functools")
                 words = [self._held("argument", each) for each in (value.func, *value.args)]
@@ -272,7 +267,10 @@ class CodeWriter:
         finally:
             self.calling = calling
         is_setting = is_global and isinstance(value, numbers.Number | str | tuple)
-        if not (is_setting or is_tensor(value) or isinstance(value, list | dict)) or isinstance(value, type):
+        is_built = expression.startswith(("numba.jit(", "functools.partial("))
+        if not (is_setting or is_built or is_tensor(value) or isinstance(value, list | dict)) or isinstance(
+            value, type
+        ):
             return expression
         self._written[id(value)] = value, (name := self.assign(name, expression))
         return name
