@@ -23,7 +23,7 @@ class PlainNorm(torch.nn.LayerNorm):
 
 
 def cases() -> Iterator[tuple[str, Any, torch.Tensor, Any]]:
-    plain, tokens = GPT(width=384, heads=6, words=8192).eval(), torch.randint(8192, (2, 256))
+    plain, tokens = GPT(width=256, heads=4, words=2048).eval(), torch.randint(2048, (2, 128))
     fast = copy.deepcopy(plain)
     for ours, theirs in zip(fast.blocks, plain.blocks, strict=True):
         ours.attention.fused, theirs.attention.fused = True, False
@@ -32,7 +32,7 @@ def cases() -> Iterator[tuple[str, Any, torch.Tensor, Any]]:
     yield "The same in bfloat16", copy.deepcopy(fast).bfloat16(), tokens, plain
     fast.blocks[7].norm2.eps = 1e-3
     yield "In float32, with a wrong epsilon in layer 7", fast, tokens, plain
-    net, images = ResNet().eval(), torch.randn(4, 3, 224, 224)
+    net, images = ResNet().eval(), torch.randn(2, 3, 128, 128)
     yield "ResNet-18 in bfloat16", copy.deepcopy(net).bfloat16(), images.bfloat16(), net
 
 
@@ -42,7 +42,7 @@ def seconds(work: Callable[[], Any]) -> tuple[float, Any]:
 
 
 def row(name: str, model: Any, x: torch.Tensor, reference: Any) -> str:
-    one = sorted(seconds(lambda: model(x).sum().backward())[0] for _ in range(5))[2]
+    one = sorted(seconds(lambda: model(x).sum().backward())[0] for _ in range(3))[1]
     model.zero_grad()
     whole, found = seconds(lambda: oplab.locate(model, [x], reference=reference, seed=0))
     verdict = found.verdict + (f" at `{found.counterexample.node}`" if found.counterexample else "")

@@ -34,6 +34,7 @@ STORIES = {
     "networks": ["<Graph convnet", "step 40: loss 0.", "<Graph block", "[ True  True  True  True False False"],
     "pytorch": ["True", "FAIL  RMSNorm, backward", "x is small", "PASS  RepairedRMSNorm"],
     "triton": ["PASS  rms_norm", "FAIL  rms_norm", "x.shape[1] is 3; 2 passes", "pass", "39 variations"],
+    "locate": ["FAIL  7.norm (RMSNorm), forward", "('7.norm', 'pass')", "PASS  Sequential", "PASS  Sequential"],
     "missing-barrier": [
         "FAIL  row_sum",
         "partial[1]",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -30,6 +30,5 @@ class Location(Report):
 
     layers: dict[str, Layer] = field(default_factory=dict)
     """By dotted name, in the order in which they end. The model's own is empty."""
-    reference: Any = None
-    inputs: tuple[Any, ...] = ()
-    attrs: Mapping[str, Any] = field(default_factory=dict)
+    _drawn: Callable[[], tuple[Any, Sequence[Any]]] = field(kw_only=True)
+    """Gives a module with the reference's submodules, and positional arguments for it."""

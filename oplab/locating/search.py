@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import math
-from collections import ChainMap, defaultdict
+from collections import defaultdict
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -102,19 +103,13 @@ class Search:
         request, name = self.request, call.name
         target, reference = (submodules(each)[name] for each in (request.target, request.reference))
         prefix = f"{name}." * bool(name)
-        variables = {
-            f"{label}.get_submodule({name!r})" if name else label: layer
-            for label, value in request.variables.items()
-            for whole, layer in ((request.target, target), (request.reference, reference))
-            if value is whole and not label.startswith("_")
-        }
         if paired(dict(target.named_parameters()), dict(reference.named_parameters())) is None:
             target, reference = (TorchFunction(self.copies[at][name], self.twins.device, ()) for at in (0, 2))
         elif inner := [x for x, _ in target.named_parameters() if self.owners[prefix + plain_name(x)] != name]:
             trainable = dict(target.named_parameters())
             target = TorchModule(target, None, [each for each in inner if trainable[each].requires_grad])
         request = replace(request, target=target, reference=reference, inputs=list(call.arguments), attrs=call.keywords)
-        request = replace(request, vary=(), examples=2, variables=ChainMap(variables, dict(request.variables)))
+        request = replace(request, vary=(), examples=2)
         report = _reported(request)
         is_leaf = not any(_is_within(each, name) and each != name for each in self.names)
         if found.lost and is_leaf and not report.counterexample and request.rtol is request.atol is None:
@@ -158,9 +153,20 @@ class Search:
             )
         report.notes += notes
         report.skipped += skipped
-        return Location(
-            **vars(report), layers=layers, reference=request.reference, inputs=request.inputs, attrs=request.attrs or {}
-        )
+        return Location(**vars(report), layers=layers, _drawn=partial(_traceable, request))
+
+
+def _traceable(request: Request) -> tuple[torch.nn.Module, list[Any]]:
+    """The inputs may be in the model's dtype, and not in the reference's."""
+    module = copy.copy(request.reference)
+    floats = (each.dtype for each in module.parameters() if each.is_floating_point())
+    dtype = next(floats, None)
+    inputs, attrs = tree_map_only(
+        torch.Tensor, lambda x: x.to(dtype) if x.is_floating_point() else x, (list(request.inputs), request.attrs)
+    )
+    if attrs:
+        module.forward = lambda *arguments: type(module).forward(module, *arguments, **attrs)
+    return module, inputs
 
 
 def _root(request: Request) -> Call:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from oplab.checker import Counterexample, Report
 from oplab.graph import Graph, Node
+from oplab.locating import Location
 from oplab.operators import Operator
 from oplab.runtime import Workspace
 from oplab.timing import Benchmark
@@ -114,6 +115,7 @@ def graph_view(
 
 
 _BUNDLES = (
+    (Location, "oplab.views.located", "location_bundle"),
     (Report, "oplab.views.reports", "report_bundle"),
     (Counterexample, "oplab.views.explorer", "counterexample_bundle"),
     (Operator, "oplab.views.builder", "operator_bundle"),
@@ -126,7 +128,7 @@ _BUNDLES = (
 def mimebundle(shown: Any, **options: Any) -> dict[str, Any]:
     """The forms in which a notebook can show an object. IPython applies `include` and `exclude` itself."""
     text = {"text/plain": repr(shown)}
-    if isinstance(shown, Report) and shown.counterexample is not None:
+    if isinstance(shown, Report) and shown.counterexample is not None and not isinstance(shown, Location):
         shown = shown.counterexample
     if all(map(importlib.util.find_spec, ("ipywidgets", "anywidget"))):
         for kind, module, function in _BUNDLES:

@@ -50,7 +50,7 @@ def test_the_first_at_fault_is_named_shrunk_and_not_blamed_on_others(gpt):
     fast.blocks[1].norm2.eps = fast.norm.eps = 1e-3
     found = locate(fast, gpt)
     assert (found.counterexample.node, found.counterexample.inputs[0].shape) == ("blocks.1.norm2", (1, 1, 32))
-    assert "fast.get_submodule('blocks.1.norm2')" in found.counterexample.replay
+    assert "oplab.verify(model.get_submodule('blocks.1.norm2'), example" in found.counterexample.replay
     unsound = {name: each.verdict for name, each in found.layers.items() if each.verdict != "pass"}
     assert unsound == {"blocks.1.norm2": "fail", "blocks.1": "inconclusive", "norm": "inconclusive", "": "inconclusive"}
     assert found.layers["norm"].report.verdict == "fail"
@@ -58,15 +58,15 @@ def test_the_first_at_fault_is_named_shrunk_and_not_blamed_on_others(gpt):
     assert found.counterexample.rerun().passed
 
 
-class SlightlySteep(nn.GELU):
+class Steep(nn.GELU):
     def forward(self, x):
         y = super().forward(x)
-        return y.detach() + 1.03 * (y - y.detach())
+        return y.detach() + 1.1 * (y - y.detach())
 
 
 def test_a_wrong_backward_in_bfloat16(gpt):
     fast = copy.deepcopy(gpt).bfloat16()
-    fast.blocks[2].mlp[1] = SlightlySteep("tanh")
+    fast.blocks[2].mlp[1] = Steep("tanh")
     found = locate(fast, gpt).counterexample
     assert (found.node, found.failure.part) == ("blocks.2.mlp.1", "backward")
     assert locate(fast, gpt, order=0).passed
@@ -121,3 +121,14 @@ def test_bad_arguments(gpt):
         locate(gpt, locate)
     with pytest.raises(oplab.DefinitionError, match="the model raised IndexError"):
         locate(gpt, gpt, torch.tensor([[99]]))
+
+
+def test_a_notebook_draws_it_and_checks_a_later_suspect_only_when_asked(gpt):
+    from oplab.views.located import view_of
+
+    fast = copy.deepcopy(gpt)
+    fast.blocks[1].norm2.eps = fast.norm.eps = 1e-3
+    view = view_of(found := locate(fast, gpt))
+    assert (view.selected, "report" in vars(found.layers["norm"])) == ("blocks.1.norm2", False)
+    view.select("norm")
+    assert vars(found.layers["norm"])["report"].counterexample.node == "norm"

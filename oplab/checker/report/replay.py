@@ -54,7 +54,7 @@ def caller_variables() -> Mapping[str, Any]:
     """What the code that called into oplab can see, so that a replay can use the same names."""
     frame: FrameType | None = inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").startswith(
-        ("oplab.checker", "oplab.campaigns", "oplab.goldens")
+        ("oplab.checker", "oplab.campaigns", "oplab.goldens", "oplab.locating")
     ):
         frame = frame.f_back
     return ChainMap(dict(frame.f_locals), dict(frame.f_globals)) if frame else {}
@@ -298,6 +298,9 @@ class CodeWriter:
             owner = variables[name]
             if inspect.ismethod(value) and value.__self__ is owner:
                 return f"{name}.{value.__name__}"
+            submodules = owner.named_modules() if hasattr(type(owner), "named_modules") else ()  # PyTorch's
+            if path := next((path for path, each in submodules if each is value), None):
+                return f"{name}.get_submodule({path!r})"
             attributes = inspect.getattr_static(owner, "__dict__", None) and getattr(owner, "__dict__", {})
             for attribute, held in list((attributes or {}).items()):
                 if held is value and isinstance(attribute, str) and attribute.isidentifier():

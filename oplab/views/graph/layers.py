@@ -42,9 +42,8 @@ class Layers(dict[str, Layer]):
     def __init__(self, verdicts: Mapping[str, Layer]) -> None:
         super().__init__(verdicts)
         for name, layer in self.items():
-            is_whole = getattr(layer, "verdict", None) in _SEVERITY and all(
-                map(hasattr, [layer] * 2, ("share", "report"))
-            )
+            # A report may be made only when it is asked for.
+            is_whole = getattr(layer, "verdict", None) in _SEVERITY and {"share", "report"} <= set(dir(layer))
             if not (isinstance(name, str) and is_whole):
                 raise DefinitionError(
                     f"graph_view: verdicts[{name!r}] is a {type(layer).__name__}; give each module's dotted name "
