@@ -1,17 +1,14 @@
-"""What speed.py times, as oplab, NumPy and PyTorch each write it."""
+"""The operators that speed.py times in Caffe2's nets, as NumPy and PyTorch write them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import nets
 import numpy as np
 import torch
-import torch.nn.functional as F
-
-from oplab import ops
 
 Calls = dict[str, Callable[[], Any]]
 T = torch.from_numpy
@@ -98,102 +95,3 @@ _WRITTEN_IN: dict[str, Callable[..., Any]] = {
     "Concat": lambda xp, *parts, axis: _into(xp.concatenate, parts, axis),
     "Softmax": _softmax,
 }
-
-# Eager calls, in which every library validates its arguments and allocates its result.
-
-_ELEMENTS = 1 << 22
-_VALUES = rng.standard_normal(_ELEMENTS, "float32")
-
-
-def _same(operator: Any, theirs: Any, *arrays: np.ndarray, **attrs: Any) -> Calls:
-    return {
-        "oplab": partial(operator, *arrays, **attrs),
-        "NumPy": partial(operator.definition, *arrays, **attrs),
-        "PyTorch": partial(theirs, *map(T, arrays)),
-    }
-
-
-def _backward(operator: Any, theirs: Any, *arrays: np.ndarray, **attrs: Any) -> Calls:
-    """The operator's gradient rule, as a gradient graph runs it. A pullback from `vjp` also copies its results."""
-    tensors = [T(array).requires_grad_(array.dtype.kind == "f") for array in arrays]
-    (inputs, attrs), output, expected = operator.bind(arrays, attrs), operator(*arrays, **attrs), theirs(*tensors)
-    grad, floats = np.asarray(rng.standard_normal(output.shape, "float32")), [x for x in tensors if x.requires_grad]
-    return {
-        "oplab": partial(operator.gradient_rule, (grad, output, inputs), attrs),
-        "PyTorch": partial(torch.autograd.grad, expected, floats, T(grad), retain_graph=True),
-    }
-
-
-def stacks() -> Iterator[tuple[str, Calls]]:
-    for name, count, shape in [
-        ("hstack", 4, (1024, 1024)),
-        ("hstack", 4, (65536, 16)),
-        ("vstack", 4, (1024, 1024)),
-        ("dstack", 4, (1024, 1024)),
-        ("dstack", 4, (256, 256, 16)),
-        ("column_stack", 4, (1 << 20,)),
-        ("column_stack", 2, (1 << 21,)),
-        ("hstack", 4, (1 << 18, 16)),
-        ("vstack", 4, (4096, 1024)),
-        ("dstack", 4, (512, 512, 16)),
-    ]:
-        parts = [rng.standard_normal(shape, "float32") for _ in range(count)]
-        calls = {"oplab": (ops, parts), "NumPy": (np, parts), "PyTorch": (torch, list(map(T, parts)))}
-        label = f"{name} of {count} {list(shape)}"
-        yield label, {library: partial(getattr(module, name), given) for library, (module, given) in calls.items()}
-
-
-def layers() -> Iterator[tuple[str, Calls]]:
-    for width in (64, 1024):
-        x = _VALUES.reshape(-1, width)
-        weight, bias = rng.standard_normal((2, width), "float32")
-        target = rng.integers(width, size=len(x))
-        for mine, theirs, arrays in [
-            (ops.softmax, lambda x: x.softmax(-1), [x]),
-            (ops.log_softmax, lambda x: x.log_softmax(-1), [x]),
-            (ops.layer_norm, lambda x, *rest: F.layer_norm(x, x.shape[1:], *rest), [x, weight, bias]),
-            (ops.rms_norm, lambda x, weight: F.rms_norm(x, x.shape[1:], weight, 1e-6), [x, weight]),
-            (ops.cross_entropy, F.cross_entropy, [x, target]),
-        ]:
-            yield f"{mine.name} {list(x.shape)}", _same(mine, theirs, *arrays)
-            yield f"{mine.name} {list(x.shape)}, backward", _backward(mine, theirs, *arrays)
-    images = [_VALUES.reshape(64, 64, 32, 32), *rng.standard_normal((2, 64), "float32")]
-    label, theirs = f"group_norm {list(images[0].shape)}", lambda x, *rest: F.group_norm(x, 8, *rest)
-    yield label, _same(ops.group_norm, theirs, *images, num_groups=8)
-    yield f"{label}, backward", _backward(ops.group_norm, theirs, *images, num_groups=8)
-
-
-def reductions() -> Iterator[tuple[str, Calls]]:
-    rows, count = _VALUES.reshape(-1, 64), 2048
-    ids = rng.integers(count, size=len(rows))
-    lengths = np.bincount(ids)
-    for reduce, their_name in (("sum", "sum"), ("mean", "mean"), ("max", "amax")):
-        yield (
-            f"segment_reduce {reduce} {list(rows.shape)}",
-            {
-                "oplab": partial(ops.segment_reduce, rows, lengths, reduce),
-                "PyTorch": partial(torch.segment_reduce, T(rows), reduce, lengths=T(lengths)),
-            },
-        )
-        scattered = torch.zeros(count, 64), 0, T(ids)[:, None].expand(rows.shape), T(rows), their_name
-        yield (
-            f"segment_{reduce} {list(rows.shape)}",
-            {
-                "oplab": partial(getattr(ops, f"segment_{reduce}"), rows, ids, count),
-                "PyTorch": partial(torch.scatter_reduce, *scattered, include_self=False),
-            },
-        )
-    picks, starts = rng.integers(len(rows), size=len(rows)), np.cumsum(lengths) - lengths
-    yield (
-        f"embedding_bag {list(rows.shape)}",
-        {
-            "oplab": partial(ops.embedding_bag, picks, rows, lengths, mode="sum"),
-            "PyTorch": partial(F.embedding_bag, T(picks), T(rows), T(starts), mode="sum"),
-        },
-    )
-    for x, axis in [(_VALUES, 0), (rows, 0), (rows, 1), (_VALUES.reshape(-1, 1024), 0), (_VALUES.reshape(-1, 1024), 1)]:
-        for mine, theirs in ((ops.sum, torch.sum), (ops.max, torch.amax)):
-            yield f"{mine.name} {list(x.shape)}, axis {axis}", _same(mine, partial(theirs, dim=axis), x, axis=axis)
-    for x in (rows, _VALUES.reshape(-1, 1024)):
-        calls = _same(ops.transpose, lambda x: x.T.contiguous(), x)
-        yield f"transpose {list(x.shape)}", calls | {"NumPy": partial(np.ascontiguousarray, x.T)}

@@ -1,8 +1,8 @@
-"""Times the CPU kernels beside memcpy, NumPy, PyTorch and Caffe2, and prints the tables of docs/speed.md.
+"""Times Caffe2's operators on the CPU beside memcpy, NumPy, PyTorch and the real Caffe2.
 
     python benchmarks/speed.py [--caffe2 PYTHON] [--seconds 0.2] [WORD ...]
 
-Words pick the rows that have one of them in their name. `NUMBA_NUM_THREADS` sets the threads of oplab and of PyTorch.
+Words pick the rows that have one of them in their name. All use one thread, as Caffe2 does.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ import numba
 import numpy as np
 import peers
 import torch
-from oplab_kernels.cpu.launch import THREADS
+from oplab_kernels.cpu import threads
 
 import oplab.caffe2
 from oplab.nesting import leaves
@@ -102,18 +102,6 @@ def process_seconds(code: str) -> float:
     return time.perf_counter() - start
 
 
-def eager_rows(cases: Iterable[tuple[str, peers.Calls]], wanted: Wanted, seconds: float) -> Iterator[list[str]]:
-    for name, calls in cases:
-        if wanted(name):
-            require_agreement(name, calls["oplab"](), calls)
-            times = best_times(calls, seconds)
-            yield [
-                name,
-                format_seconds(times["oplab"]),
-                *(ratio(times, each, "oplab") for each in ("NumPy", "PyTorch")),
-            ]
-
-
 def processor() -> str:
     lines = info.read_text().splitlines() if (info := Path("/proc/cpuinfo")).exists() else []
     return next((line.partition(": ")[2] for line in lines if line.startswith("model name")), platform.machine())
@@ -130,21 +118,15 @@ def main() -> None:
         return not options.words or any(word in name for word in options.words)
 
     oplab.caffe2.install()
-    torch.set_num_threads(THREADS)
+    threads.COUNT = 1
+    torch.set_num_threads(1)
     versions = f"NumPy {np.__version__}, Numba {numba.__version__}, PyTorch {torch.__version__}"
-    print(f"{processor()}, threads: {THREADS}. {platform.system()}, Python {platform.python_version()}, {versions}.")
+    print(f"{processor()}, one thread. {platform.system()}, Python {platform.python_version()}, {versions}.")
     in_copies = [f"{library} / memcpy" for library in ("oplab", "Caffe2", "NumPy", "PyTorch")]
     heading = ["Operator", "oplab", *in_copies, "Caffe2 / oplab"]
     print_table("Caffe2's operators", heading, kernel_rows(wanted, options.seconds, options.caffe2))
     heading = ["Workload", "oplab", "Caffe2", "oplab / Caffe2"]
     print_table("Overheads", heading, overhead_rows(wanted, options.seconds, options.caffe2))
-    for title, cases in (
-        ("Stacking", peers.stacks()),
-        ("Softmaxes, norms and losses", peers.layers()),
-        ("Reductions and transposes", peers.reductions()),
-    ):
-        heading = ["Call", "oplab", "NumPy / oplab", "PyTorch / oplab"]
-        print_table(title, heading, eager_rows(cases, wanted, options.seconds))
 
 
 if __name__ == "__main__":

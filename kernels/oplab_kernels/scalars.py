@@ -27,6 +27,11 @@ def exp(x: Real) -> Real:
     return np.exp(x)
 
 
+def decay(x: Real) -> Real:
+    """`exp(x)` for x <= 0."""
+    return exp(x)
+
+
 def expm1(x: Real) -> Real:
     return np.expm1(x)
 
@@ -89,12 +94,12 @@ def selu_backward(grad: Real, x: Real, alpha: Real, scale: Real) -> Real:
 
 
 def sigmoid(x: Real) -> Real:
-    small = exp(-abs(x))
+    small = decay(-abs(x))
     return (small if x < ZERO else ONE) / (ONE + small)
 
 
 def sigmoid_slope(x: Real) -> Real:
-    small = exp(-abs(x))
+    small = decay(-abs(x))
     return small / ((ONE + small) * (ONE + small))
 
 
@@ -125,7 +130,7 @@ def softsign_backward(grad: Real, x: Real) -> Real:
 
 
 def softplus(x: Real) -> Real:
-    return relu(x) + log1p_of_fraction(exp(-abs(x)))
+    return relu(x) + log1p_of_fraction(decay(-abs(x)))
 
 
 def softplus_backward(grad: Real, x: Real) -> Real:
@@ -165,7 +170,7 @@ def gelu_none(x: Real) -> Real:
 
 def gelu_none_backward(grad: Real, x: Real) -> Real:
     z = x * type(x)(-ROOT_HALF)
-    return grad * (HALF * erfc(z) + x * (exp(-z * z) * type(x)(NORMAL_PEAK)))
+    return grad * (HALF * erfc(z) + x * (decay(-z * z) * type(x)(NORMAL_PEAK)))
 
 
 def gelu_tanh(x: Real) -> Real:

@@ -10,14 +10,14 @@ import numpy as np
 
 from oplab.autodiff.graphs import Selection, gradient_graph
 from oplab.autodiff.sweep import Sweep
-from oplab.autodiff.tape import Tape
+from oplab.autodiff.tape import Tape, copy_of
 from oplab.errors import DefinitionError, DTypeError, InputError
 from oplab.graph import Graph, Node, Value
+from oplab.layout import owner_of
 from oplab.nesting import leaves, map_leaves, with_leaves
 from oplab.operators import SparseGradient, registry
 from oplab.operators.operands import Symbol
 from oplab.runtime import devices, execution
-from oplab.runtime.tensor import Tensor
 from oplab.runtime.tracing import as_argument, parameter_names
 from oplab.types import TensorType, format_shape, is_float, shapes_agree
 
@@ -50,19 +50,30 @@ def vjp(f: Callable[..., Any], *arrays: Any, sparse: bool = False) -> tuple[Any,
 
     def pullback(grad: Any) -> tuple[Any, ...]:
         sweep = Sweep(targets, tape.data.__getitem__, place)
-        for value, seed in _seeds(outputs, grad):
+        seeds = _seeds(outputs, grad)
+        for value, seed in seeds:
             sweep.add(value, seed)
-        sweep.run(tape.graph.nodes)
-        return map_leaves(lambda x: _owned(sweep.total(x, sparse)) if is_float(x.dtype) else None, inputs)
+        sweep.run(nodes)
+        taken = kept | {_memory_of(seed) for _, seed in seeds}
+        return map_leaves(lambda x: _owned(sweep.total(x, sparse), taken) if is_float(x.dtype) else None, inputs)
 
-    return map_leaves(lambda value: _owned(tape.data[value]), outputs), pullback
+    nodes, kept = tape.graph.nodes, set(map(_memory_of, tape.data.values()))
+    needed = {_memory_of(tape.data[value]) for value in leaves(outputs) if tape.is_needed(value)}
+    return map_leaves(lambda value: _owned(tape.data[value], needed), outputs), pullback
 
 
-def _owned(tensor: Any) -> Any:
-    """A copy that the caller may write into without changing the tape, or another result."""
+def _memory_of(tensor: Any) -> int:
+    return id(owner_of(tensor) if isinstance(tensor, np.ndarray) else tensor)
+
+
+def _owned(tensor: Any, taken: set[int]) -> Any:
+    """One that the caller may write into without changing the tape or another result, whose memory is `taken`."""
     if isinstance(tensor, SparseGradient):
-        return SparseGradient(_owned(tensor.indices), _owned(tensor.values))
-    return tensor.copy() if isinstance(tensor, Tensor) else tensor if isinstance(tensor, Symbol) else np.array(tensor)
+        return SparseGradient(_owned(tensor.indices, taken), _owned(tensor.values, taken))
+    if type(tensor) is np.ndarray and tensor.flags.carray and (memory := _memory_of(tensor)) not in taken:
+        taken.add(memory)
+        return tensor
+    return tensor if isinstance(tensor, Value) else copy_of(tensor)
 
 
 def _seeds(outputs: Any, grad: Any) -> list[tuple[Value, Any]]:

@@ -31,12 +31,18 @@ def apply_rule(
         error.add_note(f"in the gradient rule of {operator.name}")
         raise
     if not operator.built_in:  # It may answer in a buffer that it uses again.
-        answer = map_leaves(lambda each: each.copy() if isinstance(each, np.ndarray) else each, answer)
+        answer = map_leaves(_own, answer)
     return [
         (value, _checked(operator, name, value, gradient))
         for name, value, gradient in _paired(operator, inputs, answer)
         if value in wanted and gradient is not None
     ]
+
+
+def _own(gradient: Any) -> Any:
+    if isinstance(gradient, SparseGradient):
+        return SparseGradient(_own(gradient.indices), _own(gradient.values))
+    return gradient if isinstance(gradient, Symbol) else np.array(gradient) if hasattr(gradient, "shape") else gradient
 
 
 def _paired(operator: Operator, inputs: tuple[Any, ...], answer: Any) -> list[tuple[str, Value, Any]]:

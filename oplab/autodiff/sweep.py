@@ -38,8 +38,11 @@ class Sweep:
             if not any(value in self._dense or value in self._sparse for value in outputs):
                 continue
             visit(node)
-            with node.blamed():
+            try:
                 self._carry(node, active)
+            except Exception as error:
+                node.blame(error)
+                raise
             for value in outputs:
                 if value not in self._targets:
                     self._dense.pop(value, None)

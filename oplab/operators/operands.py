@@ -14,6 +14,9 @@ from oplab.operators import dispatch
 from oplab.operators.operator import Operator
 from oplab.types import dtype_beside
 
+_ONLY_ARRAYS = frozenset({np.ndarray})
+_PLAIN = frozenset({bool, int, float, str, type(None)})
+
 
 class Symbol:
     """The base of whatever stands for a tensor without being a NumPy array."""
@@ -23,6 +26,8 @@ class Symbol:
 
 def as_operands(operator: Operator, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
     """The inputs as arrays or symbols. As in NumPy, a Python number takes the dtype of the array beside it."""
+    if operator.list_position is None and _ONLY_ARRAYS.issuperset(map(type, inputs)):
+        return inputs
     operands: list[Any] = []
     for position, (name, value) in enumerate(zip(operator.input_names, inputs, strict=True)):
         if value is None:
@@ -62,7 +67,7 @@ def _typed(value: Any) -> Any:
 
 def require_plain_attributes(operator: Operator, attrs: Mapping[str, Any]) -> None:
     for name, setting in attrs.items():
-        if any(isinstance(leaf, Symbol) for leaf in leaves(setting)):
+        if type(setting) not in _PLAIN and any(isinstance(leaf, Symbol) for leaf in leaves(setting)):
             raise DefinitionError(f"{operator.name}: {name} is an attribute, so it cannot be a traced value")
 
 

@@ -53,6 +53,7 @@ class Operator(Displayed):
             )
         self.input_names = tuple(p.name for p in parameters[:count])
         self.attributes: dict[str, Any] = {p.name: p.default for p in parameters[count:]}
+        self._defaults = tuple(p.default for p in parameters[:count])
         self.signatures: list[Signature] = []
         self._add_signature(signature)
         self.kernels: dict[str, Kernel] = {}
@@ -147,10 +148,12 @@ class Operator(Displayed):
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """A call's inputs, and all its attributes with defaults filled in."""
         count = len(self.input_names)
-        if len(args) == count and kwargs.keys() <= self.attributes.keys():
-            attrs = {**self.attributes, **kwargs}
-            if not any(value is REQUIRED for value in attrs.values()):
-                return args, attrs
+        given = dict(zip(self.attributes, args[count:], strict=False), **kwargs) if len(args) > count else kwargs
+        inputs = args[:count] + self._defaults[len(args) :]
+        if len(given) == len(kwargs) + max(len(args) - count, 0) and given.keys() <= self.attributes.keys():
+            attrs = {**self.attributes, **given}
+            if id(REQUIRED) not in map(id, (*inputs, *attrs.values())):
+                return inputs, attrs
         try:
             bound = self.parameters.bind(*args, **kwargs)
         except TypeError as error:

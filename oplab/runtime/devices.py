@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 from oplab_kernels import cuda
+from oplab_kernels.cpu import buffers
 
 from oplab.errors import DeviceError, InputError
 from oplab.nesting import leaves, map_leaves
@@ -140,7 +141,7 @@ def _require_numbers(dtype: np.dtype, device: str) -> None:
 
 def empty(type_: TensorType, device: str) -> Any:
     if device == "cpu":
-        return np.empty(type_.shape, type_.dtype)
+        return buffers.empty(type_.shape, type_.dtype)
     with using(device):
         _require_numbers(type_.dtype, device)
         return DeviceArray(cuda.arrays.empty(type_.shape, type_.dtype), device)

@@ -307,3 +307,18 @@ def test_a_view_of_what_was_updated_in_place_is_refused(view_of, updated):
 
     with pytest.raises(oplab.DefinitionError, match="updated in place"):
         oplab.vjp(f, np.float32([1, 2]))
+
+
+@pytest.mark.parametrize("f", [ops.softmax, ops.relu, lambda x: x + 0, lambda x: x, lambda x: ops.exp(x) * x])
+def test_large_results_are_the_callers_to_overwrite(f):
+    x = np.linspace(-1, 1, 100_000, dtype="float32")
+    upstream = np.cos(100 * x)
+    expected = oplab.gradient_graph(oplab.trace(f, x))(x, upstream)
+    (first, second), pullback = oplab.vjp(lambda x: (y := f(x), y), given := x.copy())
+    first[:] = given[:] = 7
+    assert second.tolist() == f(x).tolist()
+    second[:] = 7
+    for _ in range(2):
+        (found,) = pullback((upstream, None))
+        np.testing.assert_allclose(found, expected, 1e-5, 1e-9)
+        found[:] = 7

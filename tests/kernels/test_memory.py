@@ -1,6 +1,8 @@
+import ml_dtypes
 import numba
 import numpy as np
 import pytest
+from oplab_kernels.cpu import buffers, launch
 from oplab_kernels.cpu.memory import append_bytes, copy_cells
 
 SOURCE = np.random.default_rng(0).integers(1, 256, 2000, np.uint8)
@@ -45,3 +47,35 @@ def test_a_bounds_checked_build_checks_both_ends(at, start):
 def test_it_checks_the_last_cell_too():
     with pytest.raises(IndexError):
         copy(np.zeros(12, np.uint8), 0, 5, SOURCE, 0, 4, 4, 3)
+
+
+def test_a_large_block_is_used_again_only_once_no_view_of_it_is_left():
+    def fresh():
+        return buffers.empty((301, 1003), np.dtype("float32"))
+
+    first = fresh()
+    address, view = first.ctypes.data, first[5:].T
+    del first
+    assert (other := fresh()).ctypes.data != address
+    del view
+    assert fresh().ctypes.data == address != other.ctypes.data
+    assert not address % 64
+
+
+@pytest.mark.parametrize("name", ["float16", "bfloat16"])
+def test_every_16_bit_float_is_widened_and_narrowed_as_numpy_does(name):
+    every = np.arange(1 << 16, dtype=np.uint16).view(np.float16 if name == "float16" else ml_dtypes.bfloat16)
+    with np.errstate(all="ignore"):
+        wide = every.astype(np.float32)
+        halfway = wide[:-1] / 2 + wide[1:] / 2
+        odd_nans = np.uint32([0x7F800001, 0xFFFFFFFF]).view(np.float32)
+        near = np.concatenate(
+            [wide, halfway, *(np.nextafter(halfway, np.float32(x)) for x in (-np.inf, np.inf)), odd_nans]
+        )
+        launch.narrow(near, narrowed := np.empty(near.shape, every.dtype))
+        for found, wanted in (
+            (launch.widened(every), wide),
+            (narrowed.astype("f4"), near.astype(every.dtype).astype("f4")),
+        ):
+            np.testing.assert_array_equal(found, wanted)
+            np.testing.assert_array_equal(np.signbit(found[found == 0]), np.signbit(wanted[found == 0]))

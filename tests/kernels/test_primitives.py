@@ -17,6 +17,7 @@ FLOATS = np.concatenate([EVERY_MAGNITUDE, np.float32([np.inf, -np.inf]), np.lins
     ("name", "exact", "low", "high", "ulps"),
     [
         ("exp", np.exp, -np.inf, np.inf, 1.5),
+        ("decay", np.exp, -np.inf, 0, 1.5),
         ("expm1", np.expm1, -np.inf, np.inf, 4),
         ("log1p_of_fraction", np.log1p, 0, 1, 3),
         ("erf", special.erf, -np.inf, np.inf, 3),

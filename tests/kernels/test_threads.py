@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from oplab_kernels.cpu import joining, launch, memory, reductions
+from oplab_kernels.cpu import joining, memory, reductions, threads
 
 from oplab import ops
 from oplab.nesting import leaves
@@ -59,6 +59,8 @@ CALLS = {
     "split": (ops.split, X, (3, 20), 1),
     "sum of all": (ops.sum, X / 100),
     "sum of columns": (ops.sum, X.reshape(3, -1), 0),
+    "sum of flags in columns": (ops.sum, CUBE > 0, 1),
+    "sum of flags in rows": (ops.sum, X > 0, 1),
     "sum of rows": (ops.sum, X, 1),
     "transpose": (ops.transpose, CUBE, (0, 2, 1)),
     "transpose of cells": (ops.transpose, X.reshape(100, 111, 5), (1, 0, 2)),
@@ -67,8 +69,8 @@ CALLS = {
 
 @pytest.fixture
 def threaded(monkeypatch):
-    monkeypatch.setattr(launch, "THREADS", 7)
-    monkeypatch.setattr(launch, "BYTES_PER_THREAD", 64)
+    monkeypatch.setattr(threads, "COUNT", 7)
+    monkeypatch.setattr(threads, "BYTES_PER_THREAD", 64)
     monkeypatch.setattr(joining, "_BAND_BYTES", 1000)
     monkeypatch.setattr(joining, "_INTERLEAVED_BYTES", 1000)
     monkeypatch.setattr(memory, "STREAMED_BYTES", 1000)
@@ -111,14 +113,14 @@ def test_a_forked_child_may_launch_after_its_parent():
 
 def test_small_work_stays_on_the_calling_thread():
     calls = []
-    launch.spread(lambda *span: calls.append((span, threading.current_thread())), 1000, 4000)
+    threads.spread(lambda *span: calls.append((span, threading.current_thread())), 1000, 4000)
     assert calls == [((0, 1000), threading.current_thread())]
 
 
 @pytest.mark.usefixtures("threaded")
 def test_an_error_on_another_thread_reaches_the_caller():
     with pytest.raises(ZeroDivisionError):
-        launch.spread(lambda first, last: 1 / (last - 100), 100, 10**6)
+        threads.spread(lambda first, last: 1 / (last - 100), 100, 10**6)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])

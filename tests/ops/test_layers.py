@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from oplab_kernels.cpu import attention, convolution, launch
+from oplab_kernels.cpu import attention, convolution, threads
 
 import oplab
 from oplab import InputError, floats, ops
@@ -67,8 +67,8 @@ def test_threads_do_not_change_a_bit_nor_blocks_the_answer(name, monkeypatch):
     monkeypatch.setattr(convolution, "_UNFOLDED_BYTES", 300_000)
     monkeypatch.setattr(attention, "_SCORES", 70_000)
     alone = leaves(operator(*inputs, **attrs))
-    monkeypatch.setattr(launch, "THREADS", 7)
-    monkeypatch.setattr(launch, "BYTES_PER_THREAD", 64)
+    monkeypatch.setattr(threads, "COUNT", 7)
+    monkeypatch.setattr(threads, "BYTES_PER_THREAD", 64)
     expected = operator.definition(*(x.astype(float) if x.dtype.kind == "f" else x for x in inputs), **attrs)
     for shared, single, wanted in zip(leaves(operator(*inputs, **attrs)), alone, leaves(expected), strict=True):
         np.testing.assert_array_equal(shared, single, strict=True)

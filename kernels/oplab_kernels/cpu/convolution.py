@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from oplab_kernels.cpu import elementwise
-from oplab_kernels.cpu.launch import loop, narrow, quietly, spread, wide_output, widened
+from oplab_kernels.cpu.launch import loop, narrow, quietly, wide_output, widened
+from oplab_kernels.cpu.threads import spread
 from oplab_kernels.windows import Window
 
 _UNFOLDED_BYTES = 1 << 21

@@ -7,7 +7,8 @@ import math
 import numpy as np
 
 from oplab_kernels.cpu import elementwise
-from oplab_kernels.cpu.launch import loop, narrow, spread, wide_output, widened
+from oplab_kernels.cpu.launch import loop, narrow, wide_output, widened
+from oplab_kernels.cpu.threads import spread
 from oplab_kernels.scalars import Real, random_bits, scale_kept
 
 

@@ -9,8 +9,16 @@ from typing import Any
 import numpy as np
 
 from oplab_kernels import scalars
-from oplab_kernels.cpu import primitives  # noqa: F401  (it makes the scalar functions callable from loops)
-from oplab_kernels.cpu.launch import BYTES_PER_THREAD, loop, narrow, quietly, spread, wide_output, working_dtype
+from oplab_kernels.cpu import (
+    buffers,
+    halves,
+    primitives,  # noqa: F401  (it makes the scalar functions callable from loops)
+)
+from oplab_kernels.cpu.launch import loop, narrow, quietly, wide_output, widened, working_dtype
+from oplab_kernels.cpu.threads import BYTES_PER_THREAD, spread
+
+_SHARED_UFUNC_BYTES = 8 * BYTES_PER_THREAD
+"""Cutting up a ufunc's operands takes a while."""
 
 
 @cache
@@ -40,9 +48,10 @@ def apply(name: str, out: np.ndarray, operands: Sequence[np.ndarray], parameters
     result = wide_output(out)
     flat = [result.ravel()]
     for operand in operands:
-        operand = np.asarray(operand, bool if operand.dtype == bool else working_dtype(out.dtype))
+        if operand.dtype != bool:
+            operand = np.asarray(widened(operand), working_dtype(out.dtype))
         if operand.shape != out.shape:
-            operand = np.broadcast_to(operand, out.shape).copy()
+            copy(operand, operand := buffers.empty(out.shape, operand.dtype))
         flat.append(operand.ravel())
     numbers = [quietly(result.dtype.type, parameter) for parameter in parameters]
     spread(_on_range, out.size, result.nbytes, _loop_for(name, len(operands)), flat, numbers)
@@ -63,7 +72,7 @@ def _on_range(first: int, last: int, compiled: Any, arrays: list[np.ndarray], nu
 
 def apply_ufunc(ufunc: Callable[..., Any], out: np.ndarray, *operands: Any) -> None:
     """Fills `out` with a NumPy ufunc of the operands, sharing a large one out among the threads."""
-    if out.nbytes < BYTES_PER_THREAD:
+    if out.nbytes < _SHARED_UFUNC_BYTES:
         quietly(ufunc, *operands, out=out)
         return
     axis = next((axis for axis, size in enumerate(out.shape) if size >= 16), int(np.argmax(out.shape)))
@@ -82,4 +91,7 @@ def _assign(x: np.ndarray, out: np.ndarray) -> None:
 
 def copy(x: np.ndarray, out: np.ndarray) -> None:
     """Fills `out` with `x`, broadcast and cast."""
-    apply_ufunc(_assign, out, x)
+    if x.dtype == out.dtype and x.dtype.kind == "V" and x.itemsize == 2:  # ml_dtypes copies an element at a time.
+        x, out = (each.view(f"u{x.itemsize}") for each in (x, out))
+    if not (x.shape == out.shape and halves.convert(x, out)):
+        apply_ufunc(_assign, out, x)

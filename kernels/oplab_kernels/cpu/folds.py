@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from oplab_kernels.cpu.lanes import LANES, Vector, across, add, keep_first, load, maximum, minimum, store, vector_of
-from oplab_kernels.cpu.launch import loop, spread
+from oplab_kernels.cpu.launch import loop
 from oplab_kernels.cpu.memory import prefetch
 from oplab_kernels.cpu.primitives import inlined
+from oplab_kernels.cpu.threads import spread
 from oplab_kernels.scalars import Real
 
 IN_ORDER = np.empty(0, np.int64)
@@ -43,7 +44,6 @@ def _loops_for(combine: Callable[..., Any]) -> tuple[Any, Any]:
             tail = end - (end - begin) % _STRIP
             for at in range(begin, tail, _STRIP):
                 a, b, c, d = _strip(x, 0, at)
-                a, c = vector_of(a, type(start)), vector_of(c, type(start))
                 result = combine(combine(combine(a, b), combine(c, d)), result)
             for at in range(tail, end, LANES):
                 result = combine(keep_first(end - at, load(x, 0, at, start), start), result)
@@ -70,7 +70,7 @@ def _loops_for(combine: Callable[..., Any]) -> tuple[Any, Any]:
                 store(results, 0, at, vector_of(start if begin < end else 0, results.dtype))
             for top in range(begin, end, _HEIGHT):
                 for at in range(0, count, _STRIP):
-                    a, b, c, d = _strip(results, 0, at)
+                    a = b = c = d = vector_of(start, x.dtype)
                     for position in range(top, min(top + _HEIGHT, end)):
                         later = order[position + _HEIGHT] if position + _HEIGHT < order.size else position + _HEIGHT
                         for ahead in range(0, _STRIP + 1, LANES):
@@ -78,7 +78,8 @@ def _loops_for(combine: Callable[..., Any]) -> tuple[Any, Any]:
                         e, f, g, h = _strip(x, order[position] if order.size else position, left + at)
                         a, b, c, d = combine(e, a), combine(f, b), combine(g, c), combine(h, d)
                     for offset, result in enumerate((a, b, c, d)):
-                        store(results, 0, at + offset * LANES, result)
+                        place = at + offset * LANES
+                        store(results, 0, place, combine(result, load(results, 0, place, 0)))
             scale = 1 / (end - begin) if average and begin < end else 1.0
             for at in range(0, count, LANES):
                 store(out, run, left + at, load(results, 0, at, 0) * scale)
@@ -96,7 +97,7 @@ _min_elements, _min_rows = _loops_for(minimum)
 def fold(reduce: str, x: np.ndarray, offsets: np.ndarray, out: np.ndarray, order: np.ndarray = IN_ORDER) -> None:
     """Row `i` of `out` is made of the rows from `offsets[i]` to `offsets[i + 1]`, of `x` or of `x[order]`.
 
-    Both are contiguous matrices. Sums are taken in float64, and an empty run gives zeros.
+    Both are contiguous matrices. After 16 terms at most, a sum goes on in float64. An empty run gives zeros.
     """
     if reduce == "max":
         elements, rows, start = _max_elements, _max_rows, x.dtype.type(-np.inf)

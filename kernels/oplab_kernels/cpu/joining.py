@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from oplab_kernels.cpu.launch import as_bytes, loop, spread
+from oplab_kernels.cpu.launch import as_bytes, loop
 from oplab_kernels.cpu.memory import append_bytes, copy_cells, flush, streams
+from oplab_kernels.cpu.threads import spread
 
 Bytes = np.ndarray
 _BAND_BYTES = 1 << 19

@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from oplab_kernels.cpu import elementwise
-from oplab_kernels.cpu.launch import around, as_int64, loop, narrow, quietly, spread, wide_output, widened
+from oplab_kernels.cpu.launch import around, as_int64, loop, narrow, quietly, wide_output, widened
 from oplab_kernels.cpu.rows import add_powers, row_maximum, scale_row
 from oplab_kernels.cpu.softmax import softmax
+from oplab_kernels.cpu.threads import spread
 from oplab_kernels.scalars import ONE, ZERO, softplus
 
 

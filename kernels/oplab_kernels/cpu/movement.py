@@ -8,8 +8,9 @@ from itertools import pairwise
 import numpy as np
 
 from oplab_kernels.cpu import elementwise
-from oplab_kernels.cpu.launch import around, as_bytes, as_int64, loop, spread
+from oplab_kernels.cpu.launch import around, as_bytes, as_int64, loop
 from oplab_kernels.cpu.memory import AHEAD, append_bytes, copy_cells, flush, prefetch_row, streams
+from oplab_kernels.cpu.threads import spread
 
 _TILE_BYTES = 1 << 14
 _LEAST_SIDE = 8

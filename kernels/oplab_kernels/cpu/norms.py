@@ -10,9 +10,10 @@ from __future__ import annotations
 import numpy as np
 
 from oplab_kernels.cpu.lanes import LANES, Vector, across, add, load, store, vector_of
-from oplab_kernels.cpu.launch import loop, narrow, quietly, spread, wide_output, widened, working_dtype
+from oplab_kernels.cpu.launch import loop, narrow, quietly, wide_output, widened, working_dtype
 from oplab_kernels.cpu.memory import prefetch
 from oplab_kernels.cpu.primitives import inlined
+from oplab_kernels.cpu.threads import spread
 
 Array = np.ndarray
 Grouping = tuple[int, int, int]

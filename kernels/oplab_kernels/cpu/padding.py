@@ -6,8 +6,9 @@ import math
 
 import numpy as np
 
-from oplab_kernels.cpu.launch import as_bytes, loop, narrow, offsets_of, quietly, spread, wide_output, widened
+from oplab_kernels.cpu.launch import as_bytes, loop, narrow, offsets_of, quietly, wide_output, widened
 from oplab_kernels.cpu.memory import append_bytes, flush, prefetch, streams
+from oplab_kernels.cpu.threads import spread
 
 
 @loop

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from oplab_kernels.cpu.launch import loop, narrow, spread, wide_output, widened
+from oplab_kernels.cpu.launch import loop, narrow, wide_output, widened
+from oplab_kernels.cpu.threads import spread
 from oplab_kernels.windows import Window
 
 Extents = tuple[np.ndarray, np.ndarray, np.ndarray]

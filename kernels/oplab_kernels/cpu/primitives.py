@@ -49,6 +49,15 @@ def _exp32(x: Real) -> Real:
     return near_one * power_of_two(half) * power_of_two((k - (half - _ROUNDER)) + _ROUNDER)
 
 
+def _decay32(x: Real) -> Real:
+    """With no overflow to fear, one factor can be a constant. At the limit the other is exactly 0."""
+    x = larger(f32(-253 * math.log(2)), x)
+    shifted = x * f32(1 / math.log(2)) + f32(_ROUNDER + 126)
+    k = shifted - f32(_ROUNDER + 126)
+    power = power_of_two(shifted)
+    return (power + power * _expm1_near_zero((x - k * _LN2_HIGH) - k * _LN2_LOW)) * f32(2.0**-126)
+
+
 def _expm1_32(x: Real) -> Real:
     near, far = _expm1_near_zero(x), scalars.exp(x) - ONE
     return near if abs(x) < f32(math.log(2) / 2) else far
@@ -81,7 +90,7 @@ def _log1p_of_fraction32(x: Real) -> Real:
 
 def _erfc32(x: Real) -> Real:
     t = TWO / (TWO + abs(x))
-    tail = t * _polynomial(t - HALF, _ERFC_FIT) * scalars.exp(-x * x)
+    tail = t * _polynomial(t - HALF, _ERFC_FIT) * scalars.decay(-x * x)
     return TWO - tail if x < ZERO else tail
 
 
@@ -92,17 +101,19 @@ def _erf32(x: Real) -> Real:
 
 _FLOAT32_VERSIONS: dict[Any, Callable[..., Any]] = {
     scalars.exp: _exp32,
+    scalars.decay: _decay32,
     scalars.expm1: _expm1_32,
     scalars.log1p_of_fraction: _log1p_of_fraction32,
     scalars.erf: _erf32,
     scalars.erfc: _erfc32,
 }
-_VECTOR_EXP = {VectorType(types.float32): _exp32, VectorType(types.float64): lambda x: library_exp(x)}
 
 
 def _register(function: Callable[..., Any]) -> None:
     if fast := _FLOAT32_VERSIONS.get(function):
-        versions = {types.float32: fast, **(_VECTOR_EXP if function is scalars.exp else {})}
+        versions = {types.float32: fast}
+        if function in (scalars.exp, scalars.decay):
+            versions |= {VectorType(types.float32): fast, VectorType(types.float64): lambda x: library_exp(x)}
         overload(function, jit_options=_INLINED, strict=False)(lambda x: versions.get(x, function))
     else:
         inlined(function)

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from oplab_kernels.cpu.folds import fold
-from oplab_kernels.cpu.launch import around, as_int64, loop, narrow, quietly, spread, wide_output, widened
+from oplab_kernels.cpu.launch import around, as_int64, loop, narrow, quietly, wide_output, widened
+from oplab_kernels.cpu.threads import spread
 
+_LEAST_COUNTED = 1 << 14
 _PIECES = 16
 _LEAST_PIECE = 1 << 20
 """A few long runs are cut into pieces, for threads to share. The cuts depend on the shape alone, and so do the sums."""
@@ -43,9 +45,31 @@ def _fold_integers(ufunc: np.ufunc, x: np.ndarray, out: np.ndarray, axes: tuple[
     ufunc.reduce(x, axes, out.dtype, out.reshape([size for axis, size in enumerate(x.shape) if axis not in axes]))
 
 
+@loop
+def _count(first: int, last: int, flags: np.ndarray, out: np.ndarray) -> None:
+    """NumPy would cast each flag to an integer first."""
+    _, size, inner = flags.shape
+    for block in range(first, last):
+        if inner == 1:
+            count, line = 0, flags[block].reshape(size)
+            for i in range(size):
+                count += line[i]
+            out[block, 0] = count
+            continue
+        for column in range(inner):
+            out[block, column] = 0
+        for i in range(size):
+            for column in range(inner):
+                out[block, column] += flags[block, i, column]
+
+
 def total(x: np.ndarray, out: np.ndarray, axes: tuple[int, ...], average: bool = False) -> None:
-    """The sum, or the mean. Floats are added up in float64."""
-    if x.dtype.kind in "biu":
+    """The sum, or the mean. Floats are added up in float64, but for a few at a time."""
+    if x.dtype == bool and x.size >= _LEAST_COUNTED and axes and axes[-1] - axes[0] < len(axes):
+        outer, inner = math.prod(x.shape[: axes[0]]), math.prod(x.shape[axes[-1] + 1 :])
+        flags = np.ascontiguousarray(x).reshape(outer, -1, inner)
+        spread(_count, outer, x.nbytes, flags, out.reshape(outer, inner))
+    elif x.dtype.kind in "biu":
         _fold_integers(np.add, x, out, axes)
     else:
         _fold("mean" if average else "sum", x, out, axes)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from oplab_kernels.cpu.launch import around, as_int64, loop, narrow, spread, widened
+from oplab_kernels.cpu.launch import around, as_int64, loop, narrow, widened
+from oplab_kernels.cpu.threads import spread
 
 _MAGNITUDE = np.iinfo(np.int64).max
 

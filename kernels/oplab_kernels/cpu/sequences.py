@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from oplab_kernels.cpu.launch import as_bytes, as_int64, loop, offsets_of, quietly, spread, widened
+from oplab_kernels.cpu.launch import as_bytes, as_int64, loop, offsets_of, quietly, widened
 from oplab_kernels.cpu.memory import AHEAD, append_bytes, flush, prefetch, prefetch_row, streams
+from oplab_kernels.cpu.threads import spread
 from oplab_kernels.scalars import scramble
 
 

@@ -8,10 +8,11 @@ from __future__ import annotations
 import numpy as np
 
 from oplab_kernels.cpu.lanes import LANES, across, add, larger, load, store, vector_of
-from oplab_kernels.cpu.launch import around, as_int64, loop, narrow, spread, wide_output, widened, working_dtype
+from oplab_kernels.cpu.launch import around, as_int64, loop, narrow, wide_output, widened, working_dtype
 from oplab_kernels.cpu.memory import prefetch
 from oplab_kernels.cpu.rows import add_powers, along_rows, inner_product, row_maximum, scale_row
-from oplab_kernels.scalars import ZERO, exp
+from oplab_kernels.cpu.threads import spread
+from oplab_kernels.scalars import ZERO, decay, exp
 
 _EVERY_CLASS = np.empty(0, np.int64)
 _LEAST_COLUMNS = 16
@@ -52,7 +53,7 @@ def _columns(first: int, last: int, x: np.ndarray, classes: np.ndarray, out: np.
                 tops[column] = larger(x[block, i, column], tops[column])
         for i in range(size):
             for column in range(inner):
-                power = exp(x[block, i, column] - tops[column])
+                power = decay(x[block, i, column] - tops[column])
                 totals[column] += power
                 if not logarithm:
                     out[block, i, column] = power
@@ -101,8 +102,12 @@ def log_likelihoods(x: np.ndarray, classes: np.ndarray, axis: int) -> np.ndarray
 def _logsumexp(first: int, last: int, x: np.ndarray, out: np.ndarray) -> None:
     for row in range(first, last):
         top = row_maximum(x, row)
-        shift = top if np.isfinite(top) else ZERO
-        out[row] = shift + np.log(add_powers(x, row, shift, None))
+        if np.isfinite(top):
+            out[row] = top + np.log(add_powers(x, row, top, None))
+        else:
+            out[row] = top
+            for value in x[row]:
+                out[row] = value if np.isnan(value) else out[row]
 
 
 def logsumexp(x: np.ndarray, out: np.ndarray, axes: tuple[int, ...]) -> None:

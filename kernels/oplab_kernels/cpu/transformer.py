@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from oplab_kernels.cpu import primitives  # noqa: F401  (it makes the scalar functions callable from loops)
-from oplab_kernels.cpu.launch import loop, narrow, spread, wide_output, widened
+from oplab_kernels.cpu.launch import loop, narrow, wide_output, widened
+from oplab_kernels.cpu.threads import spread
 from oplab_kernels.scalars import silu
 
 
