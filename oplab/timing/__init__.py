@@ -1,4 +1,4 @@
-"""How fast an operator is: its kernels beside its definition and a plain copy, over a sweep of sizes."""
+"""How fast a kernel is: beside its reference and a plain copy, on given arrays or over a sweep of sizes."""
 
 from oplab.timing.contest import benchmark
 from oplab.timing.results import Benchmark

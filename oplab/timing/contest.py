@@ -1,8 +1,7 @@
-"""`benchmark`: who takes part, and for how long."""
+"""`benchmark`: runs the contenders against each other and a copy, for as long as each is fast enough."""
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
@@ -11,42 +10,55 @@ from typing import Any
 import numpy as np
 
 from oplab.checker.model.example import Example
-from oplab.errors import DefinitionError, DeviceError
-from oplab.nesting import map_leaves
+from oplab.checker.model.report import Counterexample
+from oplab.checker.resolve.request import Request
+from oplab.errors import DefinitionError
 from oplab.operators import Operator
-from oplab.runtime import devices, eager
-from oplab.timing import sweep
 from oplab.timing.clock import Call, race
+from oplab.timing.contender import Contender, Field
+from oplab.timing.fields import field_for
 from oplab.timing.results import Benchmark, Row, copy_for, format_bytes
-from oplab.types import TensorType
+from oplab.types import TensorType, is_float
 
 _LONGEST_CALL = 0.5
+_LONGEST_PAUSE = 0.01
 
 
 def benchmark(
-    operator: Operator,
-    inputs: Sequence[Any] | None = None,
+    target: Any,
+    inputs: Any = None,
     *,
+    reference: Callable[..., Any] | None = None,
+    backward: Callable[..., Any] | None = None,
+    like: Operator | None = None,
+    out: Any = None,
+    launch: Any = None,
+    mutates: int | str | Sequence[int | str] = (),
+    order: int = 1,
     sizes: Mapping[str, Any] | None = None,
     attrs: Mapping[str, Any] | None = None,
     dtype: Any = None,
     device: str | None = None,
     seconds: float = 0.1,
 ) -> Benchmark:
-    """Times each kernel beside the definition, and beside a plain copy that reads and writes as many bytes.
+    """Times `target` beside its reference, and beside a plain copy that reads and writes as many bytes.
 
-    A kernel's time is its own: the inputs are on its device and validated, and the outputs allocated, beforehand.
+    A kernel's time is its own: the inputs are on its device beforehand, and so are the outputs that it writes into.
     Results are not compared; that is what `check` does.
 
     Args:
-        operator: One of `oplab.ops`, or your own.
-        inputs: Descriptions in place of the operator's own, or the arrays of one call. Without them, optional inputs
-            are left out.
+        target: A function, a PyTorch module, an operator or a graph.
+        inputs: The arrays of one call (NumPy's, PyTorch's, JAX's or CuPy's), or descriptions. By default an
+            operator's own, without the optional ones.
+        reference: Another contender. It gets the same dtypes, where `check` gives it float64.
+        backward, like, out, launch, mutates: As for `check`.
+        order: With 0, no backward is timed.
         sizes: Limits on named sizes, as for `check`. The sizes double in turn, from 2 KiB of data to 64 MiB. Give a
             list to time just those sizes, with 64 for any that is not named.
         attrs: Attributes in place of their defaults.
         dtype: Of the float inputs.
-        device: Which kernel to time. By default, all that can run here. The simulator is never timed.
+        device: Which of an operator's kernels to time, all by default; or where a framework's arrays go.
+            The simulator is never timed.
         seconds: About how long to spend on each figure.
 
     >>> import oplab
@@ -54,89 +66,100 @@ def benchmark(
     >>> [row.inputs for row in result.rows], result.contenders
     (['float32[4, 64]', 'float32[32, 64]'], ['cpu', 'definition', 'copy'])
     """
-    if not isinstance(operator, Operator):
-        raise DefinitionError(f"benchmark takes an operator, got {type(operator).__name__}; make one with @oplab.op")
-    if inputs is not None and not isinstance(inputs, list | tuple):
+    if inputs is not None and not isinstance(inputs, list | tuple | Example | Counterexample):
         raise DefinitionError(
             f"benchmark: inputs must be a list of descriptions or arrays, got {type(inputs).__name__}"
         )
     if not isinstance(seconds, Real) or not 0 < seconds < math.inf:
         raise DefinitionError(f"benchmark: seconds must be a number above 0, got {seconds!r}")
-    timed, skipped = _devices(operator, device)
-    rows: list[Row] = []
-    too_slow: set[str] = set()
-    call = ""
+    if order not in (0, 1):
+        raise DefinitionError(f"benchmark: order must be 1, or 0 to time no backward; got {order!r}")
+    keywords = {name: value for name, value in locals().items() if name != "seconds"}
     with np.errstate(all="ignore"):
-        for example in sweep.calls(operator, inputs, sizes or {}, attrs or {}, dtype):
-            nbytes = sweep.bytes_moved(operator, example)
-            for name in {*timed, "definition"} - too_slow:
-                if _forecast(rows, name, nbytes) > max(_LONGEST_CALL, 5 * seconds):
-                    too_slow.add(name)
-                    skipped.append(f"{name}: too slow from {format_bytes(nbytes)}; raise seconds= to wait for it")
-            if too_slow >= {*timed, "definition"}:
-                break
-            calls = {each: kernel_call(operator, example, each) for each in timed if each not in too_slow}
-            if "definition" not in too_slow:
-                calls["definition"] = functools.partial(operator.last_resort.hook.bound(example.attrs), *example.inputs)
-            calls |= {copy_for(each): copy_call(nbytes, each) for each in timed or ["cpu"]}
-            rows.append(Row(_describe(example), nbytes, race(calls, seconds)))
-            call = call or ", ".join(f"{name}={value!r}" for name, value in example.attrs.items())
-    return Benchmark(f"{operator.name}({call})" if call else operator.name, rows, skipped)
+        try:
+            field = field_for(Request(**keywords))
+        except DefinitionError as error:
+            error.args = (str(error).replace("check: ", "benchmark: ", 1),)
+            raise
+        return _contest(field, seconds, has_backward=order == 1)
 
 
-def _devices(operator: Operator, wanted: str | None) -> tuple[list[str], list[str]]:
-    """Those to time, and what to say of the others."""
-    if wanted == "cuda-sim":
-        raise DeviceError("benchmark: the simulator's speed says nothing of a GPU's; pass device='cpu' or 'cuda'")
-    if wanted is not None:
-        operator.kernel_for(wanted)
-        devices.using(wanted)
-    having = [name for name in ("cpu", "cuda") if name in operator.kernels and wanted in (None, name)]
-    problems = {name: problem for name in having if (problem := devices.problem_with(name))}
-    skipped = [f"{name}: {problem}" for name, problem in problems.items()]
-    if not having:
-        skipped.append(f"kernels: there is none yet; add one with @{operator.name}.kernel('cpu')")
-    return [name for name in having if name not in problems], skipped
+def _contest(field: Field, seconds: float, has_backward: bool) -> Benchmark:
+    forward, backward = _Heat(field, "", seconds), _Heat(field, ", backward", seconds)
+    name, with_forward = field.name, False
+    for example in field.examples if field.contenders else ():
+        nbytes = field.bytes_moved(example)
+        if not (running := forward.running(nbytes)):
+            break
+        if not forward.rows and example.attrs:
+            name += f"({', '.join(f'{key}={value!r}' for key, value in example.attrs.items())})"
+        forward.race(example, nbytes, {key: each.forward(example) for key, each in running.items()})
+        if not has_backward:
+            continue
+        # It reads the inputs and a gradient for each output, and writes one for each float input.
+        nbytes += sum(each.size * each.itemsize for each in example.arrays if is_float(each.dtype))
+        running = {key: each for key, each in backward.running(nbytes).items() if key in running}
+        calls, errors = _backwards(running, example, with_forward)
+        if errors and not backward.rows and (retried := _backwards(running, example, True))[0].keys() > calls.keys():
+            (calls, errors), with_forward = retried, True
+        for key in running.keys() - calls.keys():
+            backward.drop(key, errors.get(key))
+        backward.race(example, nbytes, calls)
+    title = f"{name}, {'forward and ' * with_forward}backward"
+    return Benchmark(name, forward.rows, field.skipped, Benchmark(title, backward.rows, []) if backward.rows else None)
+
+
+def _backwards(
+    contenders: Mapping[str, Contender], example: Example, with_forward: bool
+) -> tuple[dict[str, Call], dict[str, str]]:
+    """Those that run twice, and the errors of those that do not. The forward's figures are worth having anyway."""
+    calls, errors = {}, {}
+    for name, contender in contenders.items():
+        try:
+            if call := contender.backward(example, with_forward):
+                call(), call()
+                calls[name] = call
+        except Exception as error:
+            errors[name] = f"it raised {type(error).__name__}: " + str(error).partition("\n")[0]
+    return calls, errors
+
+
+class _Heat:
+    """The forward or the backward, size after size."""
+
+    def __init__(self, field: Field, suffix: str, seconds: float) -> None:
+        self.contenders, self.skipped = dict(field.contenders), field.skipped
+        self.suffix, self.seconds = suffix, seconds
+        self.rows: list[Row] = []
+
+    def drop(self, name: str, reason: str | None) -> None:
+        del self.contenders[name]
+        self.skipped += [f"{name}{self.suffix}: {reason}"] if reason else []
+
+    def running(self, nbytes: int) -> dict[str, Contender]:
+        for name in list(self.contenders):
+            if _forecast(self.rows, name, nbytes) > max(_LONGEST_CALL, 5 * self.seconds):
+                self.drop(name, f"too slow from {format_bytes(nbytes)}; raise seconds= to wait for it")
+        return dict(self.contenders)
+
+    def race(self, example: Example, nbytes: int, calls: dict[str, Call]) -> None:
+        if not calls:
+            return
+        owners = {name: self.contenders[name] for name in calls}
+        copies = {name: copy_for(each.device) for name, each in owners.items() if name != "definition"}
+        copiers = {copies[name]: owners[name] for name in copies} or {"copy": owners["definition"]}
+        calls = calls | {name: each.copy(nbytes) for name, each in copiers.items()}
+        inputs = ", ".join(str(TensorType.of(array)) for array in example.arrays)
+        timings = race(calls, self.seconds, pause=min(self.seconds / 20, _LONGEST_PAUSE))
+        self.rows.append(Row(inputs, nbytes, timings, copies))
 
 
 def _forecast(rows: list[Row], name: str, nbytes: int) -> float:
     """The seconds for a call of this size, if the time keeps growing as it has, and at least in step with the size."""
-    if not rows:
+    if not (rows := [row for row in rows if name in row.timings]):
         return 0.0
     before, last = rows[max(len(rows) - 2, 0)], rows[-1]
     seconds, power = last.timings[name].best, 1.0
     if 0 < before.nbytes <= last.nbytes / 2:
         power = max(power, math.log(seconds / before.timings[name].best, last.nbytes / before.nbytes))
     return float(seconds * (nbytes / max(last.nbytes, 1)) ** power)
-
-
-def kernel_call(operator: Operator, example: Example, device: str) -> Call:
-    kernel = operator.kernel_for(device)
-    arguments = map_leaves(lambda array: devices.to_device(array, device), example.inputs)
-    if kernel.writes:
-        types = operator.prepare(example.inputs, example.attrs)
-        outputs = map_leaves(lambda type_: eager.allocate(operator, type_, device), types)
-        arguments += outputs if isinstance(outputs, tuple) else (outputs,)
-    return _bound(kernel.hook.bound(example.attrs), arguments, device)
-
-
-def copy_call(nbytes: int, device: str) -> Call:
-    source, target = (devices.to_device(np.ones(max(nbytes // 2, 1), np.uint8), device) for _ in range(2))
-    return _bound(np.copyto if device == "cpu" else lambda to, of: to.copy_to_device(of), (target, source), device)
-
-
-def _bound(function: Callable[..., Any], arguments: tuple[Any, ...], device: str) -> Call:
-    if device == "cpu":
-        return functools.partial(function, *arguments)
-    native = map_leaves(lambda array: array.native, arguments)
-
-    def launch_and_wait() -> None:
-        with devices.using(device):
-            function(*native)
-        devices.synchronize(device)
-
-    return launch_and_wait
-
-
-def _describe(example: Example) -> str:
-    return ", ".join(str(TensorType.of(array)) for array in example.arrays)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from oplab import display
@@ -20,7 +20,17 @@ class Row:
     nbytes: int
     """Of the inputs and outputs together."""
     timings: dict[str, Timing]
-    """By contender: a device, `"definition"`, `"copy"` or `"cuda copy"`."""
+    """By contender: an operator's device, `"kernel"`, `"graph"`, `"reference"`, `"definition"`, or a copy."""
+    copies: dict[str, str] = field(default_factory=dict)
+    """The copy on each contender's device."""
+
+    def bandwidth(self, name: str) -> float:
+        """In bytes a second."""
+        return self.nbytes / self.timings[name].median
+
+    def share(self, name: str) -> float:
+        """Of the memory's bandwidth, which is that of a copy of as many bytes on the same device."""
+        return self.timings[self.copies[name]].median / self.timings[name].median
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,33 +41,42 @@ class Benchmark(display.Displayed):
     rows: list[Row]
     skipped: list[str]
     """What was not timed, and why."""
+    backward: Benchmark | None = None
+
+    @property
+    def parts(self) -> list[Benchmark]:
+        return [each for each in (self, self.backward) if each and each.rows]
 
     @property
     def contenders(self) -> list[str]:
         return list(dict.fromkeys(name for row in self.rows for name in row.timings))
 
     def table(self) -> list[list[str]]:
-        """A heading and the rows, as text. A cell is a median and its spread."""
+        """A heading and the rows, as text. A cell is a median and its spread, or a bandwidth and its share."""
         names = self.contenders
-        ratios = [(name, copy_for(name)) for name in names if name in ("cpu", "cuda")]
+        measured = [name for name in names if any(name in row.copies for row in self.rows)]
 
         def cells(row: Row) -> list[str]:
             found = row.timings
             times = [f"{format_seconds(t.median)} ±{t.spread:.0%}" if (t := found.get(n)) else "" for n in names]
-            shares = [f"{found[a].median / found[b].median:.2f}" if a in found else "" for a, b in ratios]
+            shares = [f"{format_bytes(row.bandwidth(n))}/s {row.share(n):4.0%}" if n in found else "" for n in measured]
             return [row.inputs, format_bytes(row.nbytes), *times, *shares]
 
-        return [["inputs", "in + out", *names, *(f"{name} / copy" for name, _ in ratios)], *map(cells, self.rows)]
+        return [["inputs", "in + out", *names, *(f"{name} bandwidth" for name in measured)], *map(cells, self.rows)]
 
     def plot(self) -> Figure:
-        """Bandwidth against size, as a Matplotlib figure."""
+        """Bandwidth against size, or for one size each share of it, as a Matplotlib figure."""
         return display.figure.call(self)
 
-    def __repr__(self) -> str:
+    def _lines(self) -> list[str]:
         table = self.table()
         first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
         lines = ["  ".join([inputs.ljust(first), *map(str.rjust, cells, widths)]).rstrip() for inputs, *cells in table]
-        return "\n".join([self.name, *lines, *(f"skipped  {line}" for line in self.skipped)])
+        return [self.name, *lines]
+
+    def __repr__(self) -> str:
+        lines = [line for part in self.parts for line in part._lines()] or [self.name]
+        return "\n".join([*lines, *(f"skipped  {line}" for line in self.skipped)])
 
 
 def copy_for(device: str) -> str:

@@ -1,12 +1,13 @@
-"""Calls of growing size, from an operator's descriptions. They are typical calls, where a check's are awkward ones."""
+"""Calls of growing size, from descriptions. They are typical calls, where a check's are awkward ones."""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,8 @@ from oplab.operators.operator import REQUIRED
 MARKS = tuple(1 << power for power in range(11, 27, 3))
 """The bytes, of inputs and outputs together, at which a sweep stops to measure: from 2 KiB to 64 MiB."""
 _BESIDE_A_LIST = 64
+Measure = Callable[[Example], int]
+"""Gives the bytes that a call reads and writes."""
 
 
 def calls(
@@ -35,34 +38,45 @@ def calls(
     if unknown := set(attrs) - set(operator.attributes):
         raise DefinitionError(f"{operator!r} has no attribute {min(unknown)!r}; take it out of attrs=")
     if inputs is not None and not any(map(array_of, inputs)):
-        if sizes or dtype is not None:
-            raise DefinitionError("benchmark: arrays have their own sizes and dtype; leave out sizes= and dtype=")
         given, all_attrs = operator.bind(tuple(inputs), attrs)
         return iter([Example(*given, attrs=all_attrs)])
     signature = narrowed(_typical(operator, inputs, attrs), Request(operator, sizes=sizes, dtype=dtype))
-    space = InputSpace(signature, operator.input_names, least_size=1)
+    return described(operator.name, signature, operator.input_names, sizes, partial(bytes_moved, operator))
+
+
+def described(
+    name: str, signature: Signature, names: Sequence[str], sizes: Mapping[str, Any], measure: Measure
+) -> Iterator[Example]:
+    """`signature` has the limits in `sizes` already."""
+    arguments = [_nearly_a_matrix(each) if not at else each for at, each in enumerate(signature.arguments)]
+    space = InputSpace(signature.changed(arguments, signature.attrs), tuple(names), least_size=1)
     try:
         first = Recipe(space, Choices())
-        listed = [name for name, limit in sizes.items() if isinstance(limit, list)]
-        return _listed(first, listed) if listed else _growing(operator, first)
+        listed = [size for size, limit in sizes.items() if isinstance(limit, list)]
+        return _listed(first, listed) if listed else _growing(measure, first)
     except Unsatisfiable:
-        raise DefinitionError(f"benchmark: no call of {operator.name} fits {signature!r}; pass arrays") from None
+        raise DefinitionError(f"benchmark: no call of {name} fits {signature!r}; pass arrays") from None
+
+
+def _nearest_two(options: range) -> range:
+    chosen = min(options, key=lambda option: abs(option - 2))
+    return range(chosen, chosen + 1)
+
+
+def _nearly_a_matrix(described: Any) -> Any:
+    return replace(described, ranks=_nearest_two(described.ranks)) if isinstance(described, Array) else described
 
 
 def _typical(operator: Operator, inputs: Sequence[Any] | None, attrs: Mapping[str, Any]) -> Signature:
     """Defaults wherever there are any, lists of two and, where the rank is open, a matrix first and no lone index."""
 
-    def nearest_two(options: range) -> range:
-        chosen = min(options, key=lambda option: abs(option - 2))
-        return range(chosen, chosen + 1)
-
     def typical(position: int, described: Any) -> Any:
         if isinstance(described, ListOf):
-            return ListOf(typical(position, described.element), nearest_two(described.counts))
+            return ListOf(typical(position, described.element), _nearest_two(described.counts))
         if isinstance(described, Optional):
             return typical(position, described.element) if inputs is not None else None
         if isinstance(described, Array) and not position:
-            return replace(described, ranks=nearest_two(described.ranks))
+            return _nearly_a_matrix(described)
         if isinstance(described, Array) and described.below and described.ranks[0] == 0:
             return replace(described, ranks=described.ranks[1:] or described.ranks)
         return described
@@ -92,7 +106,7 @@ def _listed(first: Recipe, listed: list[str]) -> Iterator[Example]:
             raise DefinitionError(f"benchmark: no valid call has the sizes {sizes}; set others with sizes=") from None
 
 
-def _growing(operator: Operator, first: Recipe) -> Iterator[Example]:
+def _growing(measure: Measure, first: Recipe) -> Iterator[Example]:
     """Doubles the sizes in turn, each as far as its limit allows."""
     sizes, example, marks = dict(first.sizes), _filled(first, first.sizes), list(MARKS)
     pending: Example | None = example
@@ -104,7 +118,7 @@ def _growing(operator: Operator, first: Recipe) -> Iterator[Example]:
             if larger == sizes or not marks:
                 continue
             with contextlib.suppress(Unsatisfiable, InputError):
-                nbytes = bytes_moved(operator, example := _filled(first, larger))
+                nbytes = measure(example := _filled(first, larger))
                 sizes, has_grown, pending = larger, True, example
                 if nbytes >= marks[0]:
                     marks, pending = [mark for mark in marks if mark > nbytes], None

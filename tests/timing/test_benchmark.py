@@ -11,7 +11,7 @@ import oplab
 from oplab import ops
 from oplab.operators import registry
 from oplab.runtime import devices
-from oplab.timing import clock, contest, sweep
+from oplab.timing import arrays, clock, contest, sweep
 from oplab.timing.results import Benchmark, Row
 
 
@@ -84,7 +84,7 @@ def test_a_contender_that_would_take_too_long_is_left_out(scaled, monkeypatch):
     definition = iter([0.001, 0.02])  # At this rate the next is 0.4 s, and the one after that 8 s.
     monkeypatch.setattr(sweep, "MARKS", (2**11, 2**14, 2**18))
 
-    def race(calls, seconds):
+    def race(calls, seconds, pause):
         return {name: clock.Timing((next(definition) if name == "definition" else 1e-6,)) for name in calls}
 
     monkeypatch.setattr(contest, "race", race)
@@ -109,8 +109,9 @@ def test_a_call_on_a_device_gets_its_arrays_and_is_waited_for(scaled, monkeypatc
     events = []
     scaled.kernel("cuda")(lambda x, out: events.append((x.copy_to_host().tolist(), out.shape)))
     monkeypatch.setattr(devices, "synchronize", events.append)
-    contest.kernel_call(scaled, oplab.Example(np.float32([[5]]), attrs={"factor": 1}), "cuda-sim")()
-    contest.copy_call(16, "cuda-sim")()
+    contender = arrays.OperatorKernel(scaled, scaled.kernels["cuda"], "cuda-sim")
+    contender.forward(oplab.Example(np.float32([[5]]), attrs={"factor": 1}))()
+    contender.copy(16)()
     assert events == [([[5]], (1, 1)), "cuda-sim", "cuda-sim"]
 
 
@@ -129,11 +130,12 @@ def test_the_warm_up_is_not_a_sample(monkeypatch):
     assert timing.samples == (1,) * 5
 
 
+COPIES = {"cpu": "copy"}
 RESULT = Benchmark(
     "<b>$twice$",
     [
-        Row("float32[8]", 64, {"cpu": clock.Timing((1e-6, 2e-6, 3e-6)), "copy": clock.Timing((5e-7,))}),
-        Row("float32[1000]", 8000, {"cpu": clock.Timing((0.004,)), "copy": clock.Timing((0.002,))}),
+        Row("float32[8]", 64, {"cpu": clock.Timing((1e-6, 2e-6, 3e-6)), "copy": clock.Timing((5e-7,))}, COPIES),
+        Row("float32[1000]", 8000, {"cpu": clock.Timing((0.004,)), "copy": clock.Timing((0.002,))}, COPIES),
     ],
     ["cuda: no GPU was found"],
 )
@@ -142,17 +144,17 @@ RESULT = Benchmark(
 def test_it_prints_as_a_table():
     assert str(RESULT).splitlines() == [
         "<b>$twice$",
-        "inputs         in + out           cpu         copy  cpu / copy",
-        "float32[8]         64 B  2.00 µs ±25%   500 ns ±0%        4.00",
-        "float32[1000]   8.00 kB   4.00 ms ±0%  2.00 ms ±0%        2.00",
+        "inputs         in + out           cpu         copy   cpu bandwidth",
+        "float32[8]         64 B  2.00 µs ±25%   500 ns ±0%  32.0 MB/s  25%",
+        "float32[1000]   8.00 kB   4.00 ms ±0%  2.00 ms ±0%  2.00 MB/s  50%",
         "skipped  cuda: no GPU was found",
     ]
 
 
 def test_it_plots_bandwidth_against_size():
     lines = {line.get_label(): line.get_xydata() for line in RESULT.plot().axes[0].lines}
-    np.testing.assert_allclose(lines["cpu"], [[64, 0.032], [8000, 0.002]])
-    assert list(lines) == ["cpu", "copy"]
+    np.testing.assert_allclose(lines["cpu: 50% of copy at 8.00 kB"], [[64, 0.032], [8000, 0.002]])
+    assert list(lines)[1:] == ["copy"]
 
 
 def test_a_notebook_shows_both_and_a_name_stays_text():
@@ -173,7 +175,10 @@ assert "matplotlib" not in sys.modules
 @pytest.mark.parametrize(
     ("arguments", "keywords", "words"),
     [
-        ([np.sum], {}, "takes an operator"),
+        ([np.sum], {}, "benchmark: what inputs does sum take"),
+        ([3], {}, "benchmark: target must be a function"),
+        ([ops.relu], {"order": 2}, "order must be 1, or 0"),
+        ([ops.relu], {"out": "n"}, "leave out out="),
         ([ops.relu, np.ones(3)], {}, "inputs must be a list"),
         ([ops.relu], {"seconds": 0}, "seconds must be a number above 0"),
         ([ops.rms_norm], {"sizes": {"rows": 3}}, "'rows'.* are: n, d"),
