@@ -21,18 +21,19 @@ class _BuiltIns:
 
 ops = _BuiltIns()
 _operators: dict[str, Operator] = {}
+_unlisted: dict[str, Operator] = {}
 
 
-def register(operator: Operator) -> None:
-    """Adds an operator, in place of any earlier one with its key."""
-    _operators[operator.key] = operator
-    if operator.built_in:
+def register(operator: Operator, listed: bool = True) -> None:
+    """Adds an operator, in place of any earlier one with its key. One that only rewrites make is not `listed`."""
+    (_operators if listed else _unlisted)[operator.key] = operator
+    if operator.built_in and listed:
         setattr(ops, operator.name, operator)
     changes.note()
 
 
 def find(key: str) -> Operator | None:
-    return _operators.get(key) or (opaque.named(key) if opaque.is_opaque_name(key) else None)
+    return _operators.get(key) or _unlisted.get(key) or (opaque.named(key) if opaque.is_opaque_name(key) else None)
 
 
 def lookup(key: str) -> Operator:

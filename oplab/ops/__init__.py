@@ -14,6 +14,7 @@ from oplab.ops.broadcasting import *
 from oplab.ops.convolution import *
 from oplab.ops.embeddings import *
 from oplab.ops.functions import *
+from oplab.ops.fused import *
 from oplab.ops.indexing import *
 from oplab.ops.joining import *
 from oplab.ops.linalg import *

@@ -17,11 +17,15 @@ from oplab.operators import changes
 from oplab.operators.operands import Symbol
 from oplab.runtime import devices, tracing
 from oplab.runtime.devices import DeviceArray
-from oplab.runtime.plan import OutputAllocator, Plan, fresh
+from oplab.runtime.plan import PLAIN_RUNS, OutputAllocator, Plan, fresh
+from oplab.slots import Slot
 from oplab.types import TensorType, dtype_beside, shapes_agree
 
 _PLANS_KEPT = 8
 _BARE = (np.ndarray, bool, int, float)
+
+fuse = Slot()
+"""Takes a graph, its inputs' types and how often it has run. Gives a fused copy or `None`, and when to ask again."""
 
 
 @dataclass(frozen=True)
@@ -83,8 +87,11 @@ def run(
     allocate: OutputAllocator = fresh,
     seconds: list[float] | None = None,
 ) -> list[np.ndarray]:
-    """A plan leaves the cache while it runs, so that another thread makes its own and never shares buffers."""
-    key = (device, changes.revision, *[(array.dtype, array.shape, array.device) for array in arrays])
+    """A plan leaves the cache while it runs, so that another thread makes its own and never shares buffers.
+
+    A run that times each node has a plan of its own, which is never fused.
+    """
+    key = (device, seconds is None, changes.revision, *[(array.dtype, array.shape, array.device) for array in arrays])
     plans = graph._plans
     plan = plans.pop(key, None)
     if plan is None:
@@ -93,10 +100,27 @@ def run(
         plan = Plan(graph, [TensorType.of(array) for array in arrays], places, device or devices.common_device(arrays))
         for oldest in list(plans)[: 1 - _PLANS_KEPT]:
             plans.pop(oldest, None)
+    elif plan.runs >= plan.fuse_after and seconds is None:
+        plan = _fused_if_it_pays(graph, plan, arrays)
     try:
+        plan.runs += 1
         return plan.run(arrays, allocate, seconds)
     finally:
         plans[key] = plan
+
+
+def _fused_if_it_pays(graph: Graph, plan: Plan, arrays: Sequence[np.ndarray]) -> Plan:
+    """It goes by bytes and not by the clock, so that a program gives the same bits each time that it is run."""
+    runs = plan.runs
+    if runs == PLAIN_RUNS and runs < (due := plan.runs_before_fusing_pays()):
+        plan.fuse_after = due
+        return plan
+    types = [TensorType.of(array) for array in arrays]
+    fused, due = fuse.call(graph, types, runs)
+    if fused is not None:
+        plan = Plan(fused, types, ["cpu"] * len(types), "cpu")
+    plan.runs, plan.fuse_after = runs, max(due, 2 * runs)
+    return plan
 
 
 def steps(

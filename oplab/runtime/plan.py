@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -22,6 +23,13 @@ Action = Callable[[], object]
 Pool = defaultdict[tuple[TensorType, str], list[Any]]
 OutputAllocator = Callable[[int, TensorType, str], Any]
 """Gives the array for the graph's output at a position, on a device."""
+
+PLAIN_RUNS = 2
+"""However large a graph is, so many runs come before any fusion: it may be run only once, or be timed only once."""
+COMPILATION_BYTES = 4 << 30
+"""Elementwise nodes write about this much in the time that it takes to compile one loop."""
+LEAST_FUSED_BYTES = 256 << 10
+"""On a smaller array, fusing saves little more than it costs to launch the loop."""
 
 
 def fresh(position: int, type_: TensorType, device: str) -> Any:
@@ -60,10 +68,21 @@ class Plan:
         self._node_devices = [node.device or device for node in self.nodes]
         self._devices = defaultdict(lambda: "cpu", zip(graph.inputs, input_devices, strict=True))
         self._moved_inputs: list[tuple[int, str]] = []
-        if {*self._node_devices, *input_devices} - {"cpu"}:
+        self._is_on_host = {*self._node_devices, *input_devices} <= {"cpu"}
+        if not self._is_on_host:
             self._place(values, device)
         self._actions = self._compile(device)
         self._transient = [slot for slot, array in enumerate(self._slots) if array is None]
+        self.runs = 0
+        self.fuse_after: float = PLAIN_RUNS
+        """The number of runs after which to ask again whether fusing pays."""
+
+    def runs_before_fusing_pays(self) -> float:
+        """A lower bound, which spares small graphs the search for chains."""
+        types = (type_ for value, type_ in self._types.items() if value.producer and type_)
+        sizes = ((type_.size or 0) * type_.dtype.itemsize for type_ in types)
+        written = sum(size for size in sizes if size >= LEAST_FUSED_BYTES)
+        return COMPILATION_BYTES / written if written and self._is_on_host else math.inf
 
     def run(
         self, arrays: Sequence[np.ndarray], allocate: OutputAllocator = fresh, seconds: list[float] | None = None

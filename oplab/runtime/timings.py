@@ -37,7 +37,7 @@ class Timings:
 def measure(graph: Graph, arrays: Sequence[np.ndarray], device: str | None, runs: int) -> Timings:
     if runs < 1:
         raise InputError(f"runs is {runs}; time at least one run")
-    execution.run(graph, arrays, device)  # Planning and compilation stay out of the figures.
+    execution.run(graph, arrays, device, seconds=[])  # Planning and compilation stay out of the figures.
     samples: list[list[float]] = [[] for _ in range(runs)]
     for sample in samples:
         execution.run(graph, arrays, device, seconds=sample)
