@@ -32,7 +32,7 @@ _ARITHMETIC = {
     "where": "{1} if {0} else {2}",
     **{name: f"scalars.{name}({{all}})" for name in _CALLED},
 }
-_FLOAT32_ONLY = {"exp": "scalars.exp({0})", "expm1": "scalars.expm1({0})", "tanh": "tanh({0})"}
+_FLOAT32_ONLY = {"exp": "scalars.exp({0})", "tanh": "tanh({0})"}
 """In float64 a loop would call the C library for each element, where NumPy uses vectors. So it would for `log`."""
 _TESTS = {
     "equal": "{0} == {1}",

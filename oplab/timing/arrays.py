@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import mmap
 from collections.abc import Callable
 from typing import Any
 
@@ -49,7 +50,9 @@ class OnDevice(Contender):
         self.device = device
 
     def copy(self, nbytes: int) -> Call:
-        source, target = (self.moved(np.ones(max(nbytes // 2, 1), np.uint8)) for _ in range(2))
+        size = max(nbytes // 2, 1)
+        # Whole pages apart: some processors copy several times slower if the two are a few bytes out of step.
+        source, target = (self.moved(each[:size]) for each in np.ones((2, size + -size % mmap.PAGESIZE), np.uint8))
         if self.device == "cpu":
             return functools.partial(cpu.elementwise.copy, source, target)
         return self.awaited(target.native.copy_to_device, source.native)

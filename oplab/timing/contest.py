@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from oplab.checker.model.example import Example
+from oplab.checker.model.example import Example, is_tensor
 from oplab.checker.model.report import Counterexample
 from oplab.checker.resolve.request import Request
 from oplab.errors import DefinitionError
+from oplab.inputs.signature import array_of
 from oplab.operators import Operator
 from oplab.timing.clock import Call, race
 from oplab.timing.contender import Contender, Field
@@ -66,6 +67,7 @@ def benchmark(
     >>> [row.inputs for row in result.rows], result.contenders
     (['float32[4, 64]', 'float32[32, 64]'], ['cpu', 'definition', 'copy'])
     """
+    inputs = [inputs] if is_tensor(inputs) or array_of(inputs) else inputs
     if inputs is not None and not isinstance(inputs, list | tuple | Example | Counterexample):
         raise DefinitionError(
             f"benchmark: inputs must be a list of descriptions or arrays, got {type(inputs).__name__}"

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 
 from oplab.checker.model.example import Example
+from oplab.errors import DefinitionError
 from oplab.nesting import leaves, with_leaves
 from oplab.operators.kernel import Hook
 from oplab.timing.arrays import Outputs
@@ -30,6 +31,15 @@ class Jax(Framework):
 
     def bound(self, arguments: tuple[Any, ...], example: Example) -> Call:
         return _in_64_bits_if_needed(super().bound(arguments, example), example)
+
+    def forward(self, example: Example) -> Call:
+        (call := self.awaited(self.bound(arguments := self.arguments(example), example)))()
+        if any(isinstance(each, jax.Array) and each.is_deleted() for each in leaves(arguments)):
+            raise DefinitionError(
+                f"benchmark: {self.adapter.__name__} donates an argument, so it cannot be called twice on the same "
+                "arrays; jit it without donate_argnums"
+            )
+        return call
 
     def own_backward(self, example: Example, with_forward: bool) -> Call | None:
         flat = leaves(arguments := self.arguments(example))

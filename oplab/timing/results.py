@@ -59,7 +59,10 @@ class Benchmark(display.Displayed):
         def cells(row: Row) -> list[str]:
             found = row.timings
             times = [f"{format_seconds(t.median)} ±{t.spread:.0%}" if (t := found.get(n)) else "" for n in names]
-            shares = [f"{format_bytes(row.bandwidth(n))}/s {row.share(n):4.0%}" if n in found else "" for n in measured]
+            shares = [
+                f"{format_bytes(row.bandwidth(n))}/s ({format_share(row.share(n))})" if n in found else ""
+                for n in measured
+            ]
             return [row.inputs, format_bytes(row.nbytes), *times, *shares]
 
         return [["inputs", "in + out", *names, *(f"{name} bandwidth" for name in measured)], *map(cells, self.rows)]
@@ -85,3 +88,7 @@ def copy_for(device: str) -> str:
 
 def format_bytes(nbytes: float) -> str:
     return format_scaled(nbytes, ("B", "kB", "MB", "GB")) if nbytes >= 1000 else f"{nbytes:.0f} B"
+
+
+def format_share(share: float) -> str:
+    return f"{share:.1%}" if share < 0.0995 else f"{share:.0%}"

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
 from oplab.errors import DefinitionError
-from oplab.timing.results import Benchmark, format_bytes
+from oplab.timing.results import Benchmark, format_bytes, format_share
 from oplab.views import plots
 from oplab.views.markup import PALETTE, Html, facts, standalone, tag
 
@@ -48,7 +48,9 @@ def _lines(axes: Axes, result: Benchmark, title: str) -> None:
         sizes = np.array([max(row.nbytes, 1) for row in rows])
         seconds = np.array([(row.timings[name].median, *row.timings[name].quartiles) for row in rows])
         (median, fast, slow), (colour, style), last = sizes / seconds.T / 1e9, _look(name), rows[-1]
-        share = f": {last.share(name):.0%} of copy at {format_bytes(last.nbytes)}" if name in last.copies else ""
+        share = (
+            f": {format_share(last.share(name))} of copy at {format_bytes(last.nbytes)}" if name in last.copies else ""
+        )
         axes.loglog(sizes, median, style, color=colour, label=name + share, ms=4, lw=1.2)
         axes.fill_between(sizes, slow, fast, color=colour, alpha=0.2, lw=0)
     plots._dress(axes, title, x="bytes read and written", y="GB/s")
@@ -62,7 +64,7 @@ def _bars(axes: Axes, result: Benchmark, title: str) -> None:
     row, names = result.rows[0], result.contenders
     rates = [row.bandwidth(name) / 1e9 for name in names]
     bars = axes.barh(range(len(names)), rates, 0.6, color=[_look(name)[0] for name in names])
-    shares = [f"{row.share(name):.0%} of copy" if name in row.copies else "" for name in names]
+    shares = [f"{format_share(row.share(name))} of copy" if name in row.copies else "" for name in names]
     axes.bar_label(bars, shares, padding=3, size=7.5, color=PALETTE["ink"])
     plots._dress(axes, title, x="GB/s")
     axes.set_yticks(range(len(names)), names)
@@ -77,7 +79,7 @@ def benchmark_html(result: Benchmark) -> Html:
 
     def table(part: Benchmark) -> Html:
         heading, *rows = part.table()
-        title = part is not result and tag("div.headline", tag("b", part.name))
+        title = part is not result and tag("div.headline", tag("b", part.name), style="margin-top: 10px")
         return tag("div", title, tag("table", line("th", heading), (line("td", row) for row in rows)))
 
     width = f"max-width: {480 * len(result.parts)}px"

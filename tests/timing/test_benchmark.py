@@ -144,9 +144,9 @@ RESULT = Benchmark(
 def test_it_prints_as_a_table():
     assert str(RESULT).splitlines() == [
         "<b>$twice$",
-        "inputs         in + out           cpu         copy   cpu bandwidth",
-        "float32[8]         64 B  2.00 µs ±25%   500 ns ±0%  32.0 MB/s  25%",
-        "float32[1000]   8.00 kB   4.00 ms ±0%  2.00 ms ±0%  2.00 MB/s  50%",
+        "inputs         in + out           cpu         copy    cpu bandwidth",
+        "float32[8]         64 B  2.00 µs ±25%   500 ns ±0%  32.0 MB/s (25%)",
+        "float32[1000]   8.00 kB   4.00 ms ±0%  2.00 ms ±0%  2.00 MB/s (50%)",
         "skipped  cuda: no GPU was found",
     ]
 
@@ -179,7 +179,7 @@ assert "matplotlib" not in sys.modules
         ([3], {}, "benchmark: target must be a function"),
         ([ops.relu], {"order": 2}, "order must be 1, or 0"),
         ([ops.relu], {"out": "n"}, "leave out out="),
-        ([ops.relu, np.ones(3)], {}, "inputs must be a list"),
+        ([ops.relu, "x.npy"], {}, "inputs must be a list"),
         ([ops.relu], {"seconds": 0}, "seconds must be a number above 0"),
         ([ops.rms_norm], {"sizes": {"rows": 3}}, "'rows'.* are: n, d"),
         ([ops.rms_norm], {"attrs": {"epsilon": 3}}, "no attribute 'epsilon'"),

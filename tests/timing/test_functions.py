@@ -11,6 +11,7 @@ from oplab.checker.backends.adapter import Adapter
 from oplab.operators.kernel import Hook
 from oplab.timing import sweep
 from oplab.timing.frameworks import Framework
+from oplab.timing.results import format_share
 
 
 def benchmark(*arguments, **keywords):
@@ -73,7 +74,7 @@ def test_pytorch_gets_copies_in_the_given_dtype_and_layout(torch):
     assert row.nbytes == 64 + 8 + 64
     assert row.share("kernel") == pytest.approx(row.bandwidth("kernel") / row.bandwidth("copy"))
     labels = [text.get_text() for text in result.plot().axes[0].texts]
-    assert labels[0] == f"{row.share('kernel'):.0%} of copy"
+    assert labels[0] == f"{format_share(row.share('kernel'))} of copy"
     assert benchmark(ops.negative, [x], reference=torch.neg).backward.contenders == ["cpu", "reference", "copy"]
 
 
@@ -147,3 +148,5 @@ def test_jax_is_waited_for_forward_and_backward(monkeypatch):
     result = benchmark(jax.jit(lambda x: x.sum(0)), [jax.numpy.ones((2, 3))])
     assert awaited == {(3,), (2, 3)}
     assert result.contenders == result.backward.contenders == ["kernel", "copy"]
+    with pytest.raises(oplab.DefinitionError, match="donates an argument"):
+        benchmark(jax.jit(lambda x: x + 1, donate_argnums=0), jax.numpy.ones(3))
