@@ -3,7 +3,7 @@
     python benchmarks/fusion.py
 
 `NUMBA_NUM_THREADS` sets the threads of oplab, of PyTorch and of the copy alike. Each figure is the best of 45 samples.
-Every contender returns a new array, but for the last column, where the loop and the copy both write into an old one.
+The graphs and PyTorch return a new array, and the copy writes into an old one.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ import ml_dtypes
 import numpy as np
 import torch
 import torch.nn.functional as F
-from oplab_kernels.cpu import launch
+from oplab_kernels.cpu import threads
 
 import oplab
 from oplab import ops
@@ -38,9 +38,9 @@ def tanh_gelu(x: Any, bias: Any, library: Any) -> Any:
     return (library.tanh((x * x * 0.0356774 + 0.7978846) * x) + 1.0) * x * 0.5
 
 
-def copy(x: np.ndarray, out: np.ndarray) -> np.ndarray:
-    launch.spread(lambda first, last: np.copyto(out[first:last], x[first:last]), len(x), x.nbytes)
-    return out
+def copy(x: np.ndarray, out: np.ndarray) -> None:
+    source, target = x.view(np.uint8), out.view(np.uint8)
+    threads.spread(lambda first, last: np.copyto(target[first:last], source[first:last]), len(x), x.nbytes)
 
 
 def row(chain: Callable[..., Any], dtype: Any) -> list[str]:
@@ -57,22 +57,20 @@ def row(chain: Callable[..., Any], dtype: Any) -> list[str]:
     expected, longest = graph(x, bias).astype(np.float32), 0.0
     for _ in range(40):  # The executor fuses by itself, once that pays.
         start = time.perf_counter()
-        found = graph(x, bias).astype(np.float32)
+        found = graph(x, bias)
         longest = max(longest, time.perf_counter() - start)
     slack = 16 * float(ml_dtypes.finfo(dtype).eps)
     for other in (expected, chain(*tensors, F).float().numpy()):
-        np.testing.assert_allclose(found, other, rtol=slack, atol=slack)
+        np.testing.assert_allclose(found.astype(np.float32), other, rtol=slack, atol=slack)
     calls = {
         "fused": lambda: graph(x, bias),
-        "copy": lambda: copy(x, np.empty_like(x)),
+        "copy": lambda: copy(x, out),
         "torch": lambda: chain(*tensors, F),
-        "fused into": lambda: workspace.run(graph),
-        "copy into": lambda: copy(x, out),
     }
     rounds = [race(calls, 0.3, pause=0.02) for _ in range(ROUNDS)]
     best = {name: min(each[name].best for each in rounds) for name in calls}
     fused = best["fused"]
-    ratios = (fused / best["copy"], plain / fused, best["torch"] / fused, best["fused into"] / best["copy into"])
+    ratios = (fused / best["copy"], plain / fused, best["torch"] / fused)
     return [
         f"{chain.__name__}, {dtype}",
         format_seconds(fused),
@@ -82,9 +80,9 @@ def row(chain: Callable[..., Any], dtype: Any) -> list[str]:
 
 
 def main() -> None:
-    torch.set_num_threads(launch.THREADS)
-    print(f"{launch.THREADS} thread(s) each\n")
-    heading = ["Chain", "Fused", "Fused / copy", "Unfused / fused", "PyTorch / fused", "Fused / copy, no allocation"]
+    torch.set_num_threads(threads.COUNT)
+    print(f"{threads.COUNT} thread(s) each\n")
+    heading = ["Chain", "Fused", "Fused / copy", "Unfused / fused", "PyTorch / fused"]
     print(f"| {' | '.join(heading)} | Slowest call |\n| --- |{' ---: |' * len(heading)}")
     cases = [(each, np.float32) for each in (arithmetic, gated, tanh_gelu)]
     for chain, dtype in [*cases, (arithmetic, ml_dtypes.bfloat16), (arithmetic, np.float16)]:

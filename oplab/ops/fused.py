@@ -120,7 +120,7 @@ def _kernel_for(inputs: tuple[Any, ...], steps: Steps, results: tuple[int, ...],
             return None
         lowered.append(step)
         numbers += map(float, own)
-    if not all(each.dtype.isnative for each in types) or min(results) < len(inputs):
+    if not cpu.fused.can_compile(dtypes) or min(results) < len(inputs):
         return None
     chain = chains.Chain(tuple(dtypes[: len(inputs)]), tuple(lowered), results)
     return cpu.fused.prepare(chain, numbers, [each for _, each in inputs], shape)

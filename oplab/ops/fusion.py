@@ -53,13 +53,11 @@ def fuse_what_pays(graph: Graph, types: Sequence[TensorType], runs: float) -> tu
 
     Gives `None` if there are none; and the number of runs at which the next will have.
     """
-    if cpu.fused.is_interpreted():
-        return None, math.inf
     result = graph.retyped(types)
     for value in result.values:
         if value.data is not None:  # A model's weights are not kept twice.
             value.data = graph.value(value.name).data
-    found = [nodes for nodes in groups(result, _kind, _LONGEST_CHAIN) if _bytes(nodes[-1]) >= LEAST_FUSED_BYTES]
+    found = [nodes for nodes in groups(result, _kind, _LONGEST_CHAIN) if _is_worth_a_loop(nodes)]
     keys = [_steps(nodes, result.boundary(nodes)[0])[0] for nodes in found]
     saved: Counter[Steps] = Counter()  # The layers of a model repeat a chain, and share its loop.
     for key, nodes in zip(keys, found, strict=True):
@@ -69,6 +67,11 @@ def fuse_what_pays(graph: Graph, types: Sequence[TensorType], runs: float) -> tu
     for nodes in chosen:
         _fuse(result, nodes)
     return result if chosen else None, min((each for each in due.values() if each > runs), default=math.inf)
+
+
+def _is_worth_a_loop(nodes: list[Node]) -> bool:
+    dtypes = (dtype_name(value.dtype) for node in nodes for value in (*node.input_values, *node.output_values))
+    return max(map(_bytes, nodes)) >= LEAST_FUSED_BYTES and cpu.fused.can_compile(dtypes)
 
 
 def _bytes(node: Node) -> int:

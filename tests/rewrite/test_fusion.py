@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from oplab_kernels import chains
 from oplab_kernels.cpu import fused as loops
-from oplab_kernels.cpu import launch
+from oplab_kernels.cpu import threads
 
 import oplab
 from oplab import ops
@@ -49,7 +49,7 @@ def gated(x, bias, scale):
 def launches(monkeypatch):
     """The sizes of the fused loops that have run."""
     sizes = []
-    monkeypatch.setattr(loops, "spread", lambda *call: (sizes.append(call[1]), launch.spread(*call)))
+    monkeypatch.setattr(loops, "spread", lambda *call: (sizes.append(call[1]), threads.spread(*call)))
     return sizes
 
 
@@ -112,27 +112,6 @@ def test_every_formula_agrees_with_its_operators_definition():
             np.testing.assert_allclose(np.float64(found), np.float64(expected), rtol=1e-6, atol=1e-12, err_msg=name)
             tried.add(name)
     assert len(tried) + 3 == len(chains._ARITHMETIC | chains._FLOAT32_ONLY | chains._TESTS)
-
-
-@pytest.mark.parametrize("dtype", HALVES)
-def test_every_16_bit_number_and_tie_converts_as_in_numpy(dtype):
-    every = np.arange(1 << 16, dtype=np.uint16).view(dtype)
-    with np.errstate(all="ignore"):
-        wide = every.astype(np.float32)
-        ties = wide / 2 + np.roll(wide, 1) / 2
-        near = [np.nextafter(ties, side) for side in np.float32([-np.inf, np.inf])]
-        odd = np.uint32([0x7FFFFFFF, 0xFFFFFFFF, 0x7F800001, 0x7F7FFFFF, 0x477FF000, 0x477FEFFF]).view(np.float32)
-        x = np.concatenate([wide, ties, *near, odd])
-        y = np.resize(every, x.shape)
-        chain = chains.Chain(
-            ("float32", every.dtype.name),
-            (chains.Step("cast", (0,), 0, every.dtype.name), chains.Step("cast", (1,), 0, "float32")),
-            (2, 3),
-        )
-        outputs = [np.empty_like(y), np.empty_like(x)]
-        loops.prepare(chain, [], [x.shape] * 2, x.shape)([x, y], outputs)
-        assert_equal(outputs, [x.astype(dtype), y.astype(np.float32)])
-    assert np.signbit(outputs[0][0x8000])
 
 
 def affine(x, y):

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +19,9 @@ import numpy as np
 from oplab_kernels import scalars
 from oplab_kernels.chains import EXACT, FLOATS, Chain, Step, formula, working_type
 from oplab_kernels.cpu import halves
-from oplab_kernels.cpu.launch import loop, spread
+from oplab_kernels.cpu.launch import loop
 from oplab_kernels.cpu.primitives import inlined
+from oplab_kernels.cpu.threads import spread
 from oplab_kernels.scalars import TWO, Real
 
 Shape = tuple[int, ...]
@@ -50,14 +51,14 @@ def offset(row: int, sizes: np.ndarray, strides: np.ndarray, operand: int) -> An
     return np.uint64(total + row * strides[operand, sizes.size - 1])
 
 
-def _rounding(step: Step, read_types: list[str]) -> str:
+def _rounded(value: str, step: Step, read_types: list[str]) -> str:
     if step.dtype not in _HALVES:
-        return "np.bool_" if step.dtype == "bool" else f"np.{step.dtype}"
+        return f"np.bool_({value})" if step.dtype == "bool" else f"np.{step.dtype}({value})"
     if set(read_types) == {step.dtype} and step.name in EXACT:
-        return "np.float32"
-    if set(read_types) == {"bfloat16"} == {step.dtype} and step.name in ("add", "subtract", "multiply", "divide"):
-        return "halves.round_bfloat16_arithmetic"
-    return f"halves.round_{step.dtype}"
+        return f"np.float32({value})"
+    if {*read_types, step.dtype} == {"bfloat16"} and step.name in ("add", "subtract", "multiply", "divide"):
+        return f"halves.nearest_bfloat16({value})"
+    return f"halves.from_{step.dtype}(halves.to_{step.dtype}(np.float32({value})))"
 
 
 def _source(chain: Chain, kinds: tuple[int, ...]) -> str:
@@ -72,7 +73,7 @@ def _source(chain: Chain, kinds: tuple[int, ...]) -> str:
             per_row.append(f"start{at} = offset(row, sizes, strides, {at})")
         place, index = ((body, "base + i"), (body, f"start{at} + i"), (per_row, f"start{at}"), (once, "0"))[kind]
         read = f"x{at}[{index}]"
-        place.append(f"v{at} = halves.load_{dtype}({read})" if dtype in _HALVES else f"v{at} = {read}")
+        place.append(f"v{at} = halves.from_{dtype}({read})" if dtype in _HALVES else f"v{at} = {read}")
     count = 0
     for at, step in enumerate(chain.steps, len(chain.inputs)):
         read_types = [dtypes[each] for each in step.operands]
@@ -83,9 +84,9 @@ def _source(chain: Chain, kinds: tuple[int, ...]) -> str:
         once += [f"p{each} = {real}(numbers[{each}])" for each in numbers]
         arguments = [*(f"{real}(v{each:d})" for each in step.operands), *(f"p{each}" for each in numbers)]
         value = text.format(*arguments, all=", ".join(arguments), real=real)
-        body.append(f"v{at} = {_rounding(step, read_types)}({value})")
+        body.append(f"v{at} = {_rounded(value, step, read_types)}")
     for at, result in enumerate(chain.results):
-        stored = f"halves.store_{dtypes[result]}(v{result:d})" if dtypes[result] in _HALVES else f"v{result:d}"
+        stored = f"halves.to_{dtypes[result]}(v{result:d})" if dtypes[result] in _HALVES else f"v{result:d}"
         body.append(f"y{at}[base + i] = {stored}")
     arrays = [*(f"x{at}" for at in range(len(kinds))), *(f"y{at}" for at in range(len(chain.results)))]
     # Unsigned indices spare the test for negative ones, which would keep the loop from vectorising.
@@ -108,9 +109,9 @@ def _compiled(source: str) -> Any:
     return loop(names["fused"])
 
 
-def is_interpreted() -> bool:
-    """Whether loops run as Python, for debugging."""
-    return bool(numba.config.DISABLE_JIT)
+def can_compile(dtypes: Iterable[str]) -> bool:
+    """Not where loops run as Python, for debugging, nor if the processor cannot convert one of the dtypes."""
+    return not numba.config.DISABLE_JIT and all(halves.has_instructions(each) for each in dtypes if each in _HALVES)
 
 
 def _row_axis(shape: Shape, own: Shape) -> int:
