@@ -15,10 +15,11 @@ from typing import Any
 
 import numba
 import numpy as np
+from numba.extending import register_jitable
 
 from oplab_kernels import scalars
 from oplab_kernels.chains import EXACT, FLOATS, Chain, Step, formula, working_type
-from oplab_kernels.cpu import halves
+from oplab_kernels.cpu import halves, interleaving
 from oplab_kernels.cpu.launch import loop
 from oplab_kernels.cpu.primitives import inlined
 from oplab_kernels.cpu.threads import spread
@@ -28,8 +29,10 @@ Shape = tuple[int, ...]
 _HALVES = ("float16", "bfloat16")
 _SHORTEST_ROW = 32
 """Shorter rows spend their time outside the vector loop, so an input that would cut them so short is expanded."""
+_LONG_ROW = 256
+"""From here, the odd elements that an interleaved loop leaves over cost less than it saves."""
 _LOOPS_KEPT = 256
-_STAMP = Path(halves.__file__).read_bytes()
+_STAMP = b"".join(Path(str(each.__file__)).read_bytes() for each in (halves, interleaving))
 
 # How an input is read. A row is a run of the last axes, along which each input either moves or stands still.
 _WHOLE, _ALONG_ROW, _PER_ROW, _SINGLE = range(4)
@@ -61,7 +64,7 @@ def _rounded(value: str, step: Step, read_types: list[str]) -> str:
     return f"halves.from_{step.dtype}(halves.to_{step.dtype}(np.float32({value})))"
 
 
-def _source(chain: Chain, kinds: tuple[int, ...]) -> str:
+def _source(chain: Chain, kinds: tuple[int, ...], is_long: bool) -> str:
     dtypes = [*chain.inputs, *(step.dtype for step in chain.steps)]
     if unknown := set(dtypes) - {*FLOATS, "bool"}:
         raise ValueError(f"a fused loop has no {min(unknown)}; it takes floats and booleans")
@@ -89,23 +92,29 @@ def _source(chain: Chain, kinds: tuple[int, ...]) -> str:
         stored = f"halves.to_{dtypes[result]}(v{result:d})" if dtypes[result] in _HALVES else f"v{result:d}"
         body.append(f"y{at}[base + i] = {stored}")
     arrays = [*(f"x{at}" for at in range(len(kinds))), *(f"y{at}" for at in range(len(chain.results)))]
+    shared = ", ".join([*(line.partition(" ")[0] for line in (*once, *per_row)), "base", *arrays])
     # Unsigned indices spare the test for negative ones, which would keep the loop from vectorising.
+    span = "np.uint64(max(first - row * width, 0)), np.uint64(min(last - row * width, width))"
+    inner = f"interleaved(element, {span}, ({shared}))" if is_long else f"for i in range({span}): element(i, {shared})"
     lines = [
+        (0, [f"def element(i, {shared}):"]),
+        (1, body),
         (0, [f"def fused(first, last, width, sizes, strides, numbers, {', '.join(arrays)}):"]),
         (1, [*once, "for row in range(first // width, (last + width - 1) // width):"]),
-        (2, [*per_row, "base = np.uint64(row * width)"]),
-        (2, ["for i in range(np.uint64(max(first - row * width, 0)), np.uint64(min(last - row * width, width))):"]),
-        (3, body),
+        (2, [*per_row, "base = np.uint64(row * width)", inner]),
     ]
     return "\n".join("    " * depth + line for depth, block in lines for line in block)
 
 
 @functools.lru_cache(_LOOPS_KEPT)
 def _compiled(source: str) -> Any:
-    names: dict[str, Any] = {"np": np, "scalars": scalars, "halves": halves, "tanh": tanh, "offset": offset}
-    names["__name__"] = __name__
+    names: dict[str, Any] = {"np": np, "scalars": scalars, "halves": halves, "__name__": __name__}
+    names |= {each.__name__: each for each in (tanh, offset, interleaving.interleaved)}
     exec(compile(source, __file__, "exec"), names)  # Numba caches only what claims to come from a file.
-    names["fused"].__qualname__ += "_" + hashlib.sha256(source.encode() + _STAMP).hexdigest()[:16]
+    for name in ("element", "fused"):
+        names[name].__qualname__ += "_" + hashlib.sha256(source.encode() + _STAMP).hexdigest()[:16]
+    # Unlike `inlined`, this lets no product and sum of two steps become one instruction, which would round once.
+    register_jitable(forceinline=True, error_model="numpy", fastmath=False)(names["element"])
     return loop(names["fused"])
 
 
@@ -135,7 +144,7 @@ def prepare(chain: Chain, numbers: Sequence[float], shapes: Sequence[Shape], sha
             return _SINGLE if math.prod(own) == 1 else _WHOLE
         return _ALONG_ROW if math.prod(own[axis:]) > 1 else _PER_ROW
 
-    compiled = _compiled(_source(chain, tuple(map(kind, padded))))
+    compiled = _compiled(_source(chain, tuple(map(kind, padded)), math.prod(shape[axis:]) >= _LONG_ROW))
     outer = range(axis)[::-1]
     layout = (
         math.prod(shape[axis:]),
