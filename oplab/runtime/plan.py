@@ -28,8 +28,8 @@ PLAIN_RUNS = 2
 """However large a graph is, so many runs come before any fusion: it may be run only once, or be timed only once."""
 COMPILATION_BYTES = 4 << 30
 """Elementwise nodes write about this much in the time that it takes to compile one loop."""
-LEAST_FUSED_BYTES = 256 << 10
-"""On a smaller array, fusing saves little more than it costs to launch the loop."""
+LEAST_FUSED_BYTES = 1 << 20
+"""On a smaller array, a short chain may save less than it costs to launch the loop."""
 
 
 def fresh(position: int, type_: TensorType, device: str) -> Any:
