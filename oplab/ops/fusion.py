@@ -85,8 +85,8 @@ def _kind(node: Node) -> Hashable:
     if not (operator and operator.built_in and len(node.output_values) == 1 and node.device in (None, "cpu")):
         return None
     # Someone who has given a built-in operator a kernel of their own wants that to run.
-    kernel = operator.kernel_for("cpu").hook.function
-    if not all(map(is_exact, types)) or not str(getattr(kernel, "__module__", "")).startswith("oplab"):
+    home = str(getattr(operator.kernel_for("cpu").hook.function, "__module__", ""))
+    if not all(map(is_exact, types)) or not home.startswith(("oplab.ops.", "oplab_kernels.")):
         return None
     *operands, result = (dtype_name(each.dtype) for each in types if each)
     is_known = chains.formula(scalar_name(operator.name, node.bound()[2]), operands, result)

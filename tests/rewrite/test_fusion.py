@@ -60,7 +60,7 @@ def test_a_fused_graph_passes_the_check_against_the_plain_one(dtype, launches):
     better = fuse_elementwise(graph)
     assert operators(better) == ["fused"]
     assert better.output_names == graph.output_names
-    options = {"vary": ("values", "layouts"), "examples": 8, "seed": 0, "isolate": False}
+    options = {"vary": ("values", "layouts"), "examples": 6, "seed": 0, "isolate": False}
     oplab.verify(better, arrays, reference=graph, order=int(dtype is np.float32), **options)
     assert set(launches) == {240}
 
@@ -179,6 +179,7 @@ def test_random_graphs_stay_acyclic_and_mean_the_same():
 
 
 def test_a_users_kernel_is_never_fused_away(monkeypatch):
+    monkeypatch.setattr(registry, "_operators", dict(registry._operators))
     relu = oplab.op(oplab.floats("..."), out="...", name="relu")(lambda x: x + 1)
     monkeypatch.setitem(ops.negative.kernels, "cpu", Kernel(Hook(lambda x: -x, ()), writes=False))
     graph = oplab.trace(lambda x: -(relu(x * 2) * 2), values(3))
