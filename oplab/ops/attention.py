@@ -11,7 +11,7 @@ from oplab.errors import InputError
 from oplab.inputs import booleans, choice, floats, optional
 from oplab.operators import op
 from oplab.operators.registry import ops
-from oplab.ops.composing import widened
+from oplab.ops.composing import gradient_through, widened
 from oplab.ops.elementwise import unbroadcast
 from oplab.ops.rules import (
     FLOATS,
@@ -102,20 +102,18 @@ def _scale(query: Tensor, scale: float | None) -> Tensor:
     return ops.rsqrt(ops.cast(ops.maximum(size, 1), str(query.dtype)))
 
 
-@op(
-    _heads("batch heads queries d"),
-    _heads("batch kv_heads keys d"),
-    _heads("batch kv_heads keys d"),
-    _MASK,
-    attrs={"is_causal": _IS_CAUSAL, "scale": choice(None, None, 0.5), "enable_gqa": choice(False, True)},
-    sizes={
-        **_LENGTHS,
-        "batch": range(3),
-        "heads": range(1, 7),
-        "kv_heads": lambda heads, enable_gqa: heads if not enable_gqa else 2 if heads in (4, 6) else max(heads // 4, 1),
-        "d": range(1, 131),
-    },
-)
+_OPERANDS = _heads("batch heads queries d"), _heads("batch kv_heads keys d"), _heads("batch kv_heads keys d"), _MASK
+_ATTRS = {"is_causal": _IS_CAUSAL, "scale": choice(None, None, 0.5), "enable_gqa": choice(False, True)}
+_SIZES = {
+    **_LENGTHS,
+    "batch": range(3),
+    "heads": range(1, 7),
+    "kv_heads": lambda heads, enable_gqa: heads if not enable_gqa else 2 if heads in (4, 6) else max(heads // 4, 1),
+    "d": range(1, 131),
+}
+
+
+@op(*_OPERANDS, attrs=_ATTRS, sizes=_SIZES)
 def scaled_dot_product_attention(
     query: Array,
     key: Array,
@@ -152,7 +150,9 @@ def _batch(name: str, x: TensorType, query: TensorType, enable_gqa: bool) -> Sha
 
 
 @scaled_dot_product_attention.shape
-def _(query: TensorType, key: TensorType, value: TensorType, attn_mask: TensorType | None, **attrs: Any) -> TensorType:
+def _attended(
+    query: TensorType, key: TensorType, value: TensorType, attn_mask: TensorType | None, **attrs: Any
+) -> TensorType:
     require_float("query", query)
     require_same_dtype(query=query, key=key, value=value)
     flag("is_causal", attrs["is_causal"])
@@ -178,9 +178,47 @@ def _swapped(x: Tensor) -> Tensor:
 
 
 @scaled_dot_product_attention.gradient
-def _(
-    grad: Tensor, out: Tensor, inputs: tuple[Tensor, ...], is_causal: bool, scale: float | None, enable_gqa: bool
-) -> Gradients:
+def _(grad: Tensor, out: Tensor, inputs: tuple[Tensor, ...], **attrs: Any) -> Gradients:
+    return (*attention_backward(grad, *inputs, **attrs), None)[:4]
+
+
+def _summed_to(x: Array, shape: tuple[int, ...]) -> Array:
+    """The transpose of repeating the entries of each axis, as broadcasting and shared heads do."""
+    padded = (1,) * (x.ndim - len(shape)) + shape
+    pairs = [each for own, size in zip(padded, x.shape, strict=True) for each in (own, size // max(own, 1))]
+    return x.reshape(pairs).sum(tuple(range(1, len(pairs), 2))).reshape(shape)
+
+
+@op(_OPERANDS[0], *_OPERANDS, attrs=_ATTRS, sizes=_SIZES)
+def attention_backward(
+    grad: Array,
+    query: Array,
+    key: Array,
+    value: Array,
+    attn_mask: Array | None = None,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> tuple[Array, ...]:
+    """The gradients of the query, the key and the value of `scaled_dot_product_attention`, and of a float mask."""
+    keys, values = (_for_each_head(np.take, query, each, enable_gqa) for each in (key, value))
+    scaled = query * (factor := _scale(query, scale))
+    weights = masked_softmax.definition(scaled @ keys.swapaxes(-1, -2), attn_mask, is_causal)
+    by_scores = softmax_backward.definition(grad @ values.swapaxes(-1, -2), weights)
+    found = by_scores @ keys * factor, by_scores.swapaxes(-1, -2) @ scaled, weights.swapaxes(-1, -2) @ grad, by_scores
+    floats_ = [x for x in (query, key, value, attn_mask) if x is not None and is_float(x.dtype)]
+    return tuple(_summed_to(each, x.shape).astype(x.dtype) for each, x in zip(found, floats_, strict=False))
+
+
+@attention_backward.shape
+def _(grad: TensorType, *inputs: Any, **attrs: Any) -> tuple[TensorType, ...]:
+    require_shape("grad", grad, _attended(*inputs, **attrs).shape, "as the output of attention is")
+    require_same_dtype(query=inputs[0], grad=grad)
+    return tuple(x for x in inputs if x is not None and is_float(x.dtype))
+
+
+def _by_products(grad: Tensor, *inputs: Tensor, is_causal: bool, scale: float | None, enable_gqa: bool) -> Gradients:
+    """`attention_backward`, from operators that build the scores."""
     grad, query, key, value, mask = map(widened, (grad, *inputs))
     key, value = (_for_each_head(ops.gather, query, each, enable_gqa) for each in (key, value))
     scaled = ops.multiply(query, factor := _scale(query, scale))
@@ -192,9 +230,18 @@ def _(
             gradient = ops.sum(ops.unflatten(gradient, -3, (x.shape[-3], -1)), -3)
         return unbroadcast(gradient, x)
 
-    return (
+    gradients = (
         unbroadcast(ops.multiply(ops.matmul(by_scores, key), factor), inputs[0]),
         of_shared(_swapped(ops.matmul(_swapped(scaled), by_scores)), inputs[1]),
         of_shared(_swapped(ops.matmul(_swapped(grad), weights)), inputs[2]),
         None if mask is None else unbroadcast(by_scores, inputs[3]),
     )
+    return tuple(each for each in gradients if each is not None)
+
+
+@attention_backward.kernel("cpu")
+def _(grad: Array, query: Array, key: Array, value: Array, attn_mask: Array | None, **attrs: Any) -> Gradients:
+    return _by_products(grad, query, key, value, attn_mask, **attrs)
+
+
+attention_backward.gradient(gradient_through(_by_products, "float32"))

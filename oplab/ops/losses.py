@@ -180,7 +180,7 @@ def _(
     axis, smoothing, weight, grad = _class_axis(x), float(label_smoothing), widened(weight), widened(grad)
 
     def weighted(each: Tensor) -> Tensor:
-        return each if weight is None else ops.multiply(each, _by_class(weight, x))
+        return each if weight is None else ops.multiply(each, ops.reshape(weight, (-1, *[1] * (x.ndim - 2))))
 
     if is_float(target.dtype):
         logs = log_softmax(widened(x), axis)

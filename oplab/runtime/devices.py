@@ -5,14 +5,15 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib.util
-from collections.abc import Callable
-from typing import Any, NoReturn
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from oplab_kernels import cuda
 from oplab_kernels.cpu import buffers
 
 from oplab.errors import DeviceError, InputError
+from oplab.inputs.matching import require_indices
 from oplab.nesting import leaves, map_leaves
 from oplab.operators.operator import require_device_name
 from oplab.runtime.tensor import Tensor
@@ -78,6 +79,7 @@ class DeviceArray(Tensor):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
             raise ValueError(f"{self!r} cannot reach the host without a copy")
+        _report_indices(self.device)
         return np.asarray(cuda.arrays.download(self.native), dtype)
 
     def __bool__(self) -> bool:
@@ -196,17 +198,43 @@ def on(device: str, kernel: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-def for_validation(operator: Any, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
-    """The inputs as a validator can read them. Those of the catalogue read only the integers after the first input."""
+class Indices(NamedTuple):
+    """An input whose values must lie in `[0, size)`, or be `allowed`."""
+
+    name: str
+    array: Any
+    size: int
+    allowed: int = 0
+
+
+GUARDED: dict[str, Callable[..., Indices | None]] = {}
+"""The operators whose CUDA kernels are safe with any index. Each gives all that there is to validate in a call."""
+
+
+def prepare(operator: Any, inputs: tuple[Any, ...], attrs: Mapping[str, Any], device: str) -> Any:
+    """`operator.prepare`, for inputs that may be anywhere. Indices on a GPU are inspected there, without a wait."""
     if not operator.reads_values_before_launch:
-        return inputs
-    if not operator.built_in:
-        return map_leaves(np.asarray, inputs)
+        return operator.prepare(inputs, attrs)
+    if device == "cuda" and operator.key in GUARDED:
+        types, found = operator.infer(inputs, attrs), GUARDED[operator.key](*inputs, **attrs)
+        if found and found.size and device_of(found.array) == "cuda" and found.array.dtype.kind in "iu":
+            cuda.indices.inspect(f"{operator.name}: {found.name}", found.array.native, found.size, found.allowed)
+            return types
 
     def fetched(array: Any) -> Any:
-        return np.asarray(array) if array.dtype.kind in "iu" else array
+        return np.asarray(array) if array.dtype.kind in "iu" or not operator.built_in else array
 
-    return (inputs[0], *map_leaves(fetched, inputs[1:]))
+    # The catalogue's validators read only integers, and the first input only if it holds indices.
+    unread = int(operator.built_in and operator.input_names[0] != "indices")
+    return operator.prepare((*inputs[:unread], *map_leaves(fetched, inputs[unread:])), attrs)
+
+
+def _report_indices(device: str | None) -> None:
+    if device == "cuda" and (fault := cuda.indices.first_fault()):
+        try:
+            require_indices(fault.name, fault.value, fault.size)
+        except InputError as error:
+            raise InputError(f"{error} (found on the GPU, in an earlier call, whose results are not valid)") from None
 
 
 def synchronize(device: str | None) -> None:
@@ -215,3 +243,4 @@ def synchronize(device: str | None) -> None:
         import numba.cuda
 
         numba.cuda.synchronize()
+        _report_indices(device)

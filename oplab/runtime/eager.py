@@ -60,7 +60,7 @@ def run_anywhere(
     kernel = operator.kernel_for(device)
     launch = devices.on(device, kernel.hook.bound(attrs))
     if kernel.writes or operator.has_shape_rule:
-        types = operator.prepare(devices.for_validation(operator, inputs), attrs)
+        types = devices.prepare(operator, inputs, attrs, device)
     if not kernel.writes:
         return launch(*inputs)
     outputs = map_leaves(lambda type_: allocate(operator, type_, device), types)

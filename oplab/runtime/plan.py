@@ -139,7 +139,7 @@ class Plan:
             else:
                 action = self._collect(node, function, inputs)
             if is_static and operator.reads_values_before_launch:
-                action = _both(self._launch(_validator(operator, attrs, on_host), inputs), action)
+                action = _both(self._launch(_validator(operator, attrs, on_host, place), inputs), action)
 
             spent = []
             for value in dict.fromkeys(touched):
@@ -210,10 +210,10 @@ def _general(run: Callable[..., Any], operator: Any, attrs: dict[str, Any], devi
     return lambda *inputs: run(operator, inputs, attrs, device)
 
 
-def _validator(operator: Any, attrs: dict[str, Any], on_host: bool) -> Callable[..., Any]:
+def _validator(operator: Any, attrs: dict[str, Any], on_host: bool, device: str) -> Callable[..., Any]:
     if on_host:
         return lambda *inputs: operator.prepare(inputs, attrs)
-    return lambda *inputs: operator.prepare(devices.for_validation(operator, inputs), attrs)
+    return lambda *inputs: devices.prepare(operator, inputs, attrs, device)
 
 
 def _both(first: Action, second: Action) -> Action:

@@ -21,7 +21,7 @@ from numba.cuda.cudadrv import driver
 from oplab_kernels.cuda.compiler import ARCHITECTURE
 from oplab_kernels.cuda.simulator import Simulation
 from oplab_kernels.cuda.simulator.arithmetic import LIBDEVICE
-from oplab_kernels.cuda.simulator.scheduler import Dim3, Launch
+from oplab_kernels.cuda.simulator.scheduler import WARP, Dim3, Launch
 
 from oplab.runtime import devices
 
@@ -30,6 +30,15 @@ C_TYPES |= {"i16": ctypes.c_uint16, "i32": ctypes.c_int32, "i64": ctypes.c_int64
 C_TYPES |= {f"{name}*": ctypes.POINTER(C_TYPES[name]) for name in ("float", "double")}
 ASSEMBLY = re.compile(r'call (\w+) asm +"(cvt[\w.]+) [^"]*", "[^"]*"\((\w+)')
 EXTERNAL = re.compile(r'^declare (\w+) @"((?:__nv_|nvvm\.|cvt\.)[\w.]+)"\((.*)\)', re.MULTILINE)
+SHUFFLE = re.compile(r'^declare \{i32, i1\} @"llvm.nvvm.shfl.sync.i32".*', re.MULTILINE)
+SHUFFLE_BY_CALLBACK = """declare i32 @"nvvm.shuffle"(i32 %a, i32 %b, i32 %c, i32 %d, i32 %e)
+define internal {i32, i1} @"nvvm.shfl.sync.i32"(i32 %a, i32 %b, i32 %c, i32 %d, i32 %e) {
+  %value = call i32 @"nvvm.shuffle"(i32 %a, i32 %b, i32 %c, i32 %d, i32 %e)
+  %pair = insertvalue {i32, i1} {i32 0, i1 true}, i32 %value, 0
+  ret {i32, i1} %pair
+}"""
+"""A callback cannot return a pair."""
+BUTTERFLY = 3
 ALIGNMENT = 256
 
 running = None
@@ -49,11 +58,19 @@ def atomic_add(pointer, value):
     return old
 
 
+def shuffle(mask, mode, value, lanes, clamp):
+    assert mode == BUTTERFLY
+    lane = running.thread.number % WARP
+    return running.meet(running.thread.warp, lane, value, mask % 2**WARP)[lane ^ lanes]
+
+
 def implementation_of(name):
     if name.startswith("nvvm.read.ptx.sreg."):
         return functools.partial(special_register, *name.split(".")[-2:])
     if name == "nvvm.barrier0":
         return lambda: running.barrier(running.thread.block, running.thread.number) and None
+    if name == "nvvm.shuffle":
+        return shuffle
     if name.startswith("nvvm.atomic.load.add"):
         return atomic_add
     if name.startswith("cvt.rn.f16"):
@@ -75,6 +92,7 @@ def provide(name, result, parameters):
 def module_for_cpu(text):
     conversions = {f'declare {result} @"{name}"({operand} %x)\n' for result, name, operand in ASSEMBLY.findall(text)}
     text = ASSEMBLY.sub(r'call \1 @"\2"(\3', text) + "\n" + "".join(conversions)
+    text = SHUFFLE.sub(SHUFFLE_BY_CALLBACK, text)
     text = text.replace("llvm.nvvm.", "nvvm.").replace("addrspacecast", "bitcast")
     text = re.sub(r" addrspace\(\d\)|^target .*", "", text, flags=re.MULTILINE)
     for result, name, parameters in EXTERNAL.findall(text):

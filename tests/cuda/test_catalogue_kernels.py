@@ -3,27 +3,25 @@
 import ast
 import functools
 import itertools
-import os
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import oplab_kernels
 import pytest
 
 import oplab
-from oplab import ops
+from oplab import ops, sampling
 from oplab.checker.resolve import inputs as resolving
 from oplab.inputs import Choice
 from oplab.nesting import leaves, map_leaves
 from oplab.operators import registry
 from oplab.runtime.devices import problem_with
-from oplab.sampling import sample
-from oplab.types import BFLOAT16, is_float
+from oplab.types import BFLOAT16
+from tests.cuda.common import IS_THOROUGH, normal, require_close, rng
 
 OPERATORS = [operator for operator in registry.catalogue() if "cuda" in operator.kernels]
 EACH = pytest.mark.parametrize("operator", OPERATORS, ids=lambda operator: operator.name)
-IS_THOROUGH = os.environ.get("OPLAB_PROFILE") == "thorough"
-rng = np.random.default_rng(0)
 
 
 def agree(operator, device, *inputs, **attrs):
@@ -31,22 +29,14 @@ def agree(operator, device, *inputs, **attrs):
     require_close(leaves(operator(*inputs, **attrs, device=device)), expected, device)
 
 
-def require_close(results, expected, device):
-    assert [(each.device, each.shape) for each in results] == [(device, each.shape) for each in expected]
-    for result, right in zip(map(np.asarray, results), expected, strict=True):
-        if is_float(result.dtype):
-            slack = {2: 1e-2, 4: 1e-5, 8: 1e-12}[result.itemsize]
-            np.testing.assert_allclose(result.astype(float), right.astype(float), slack, slack)
-        else:
-            np.testing.assert_array_equal(result, right)
-
-
 @functools.cache
 def samples(operator):
     """One for each setting of the attributes that are words or flags, as those pick a kernel."""
     choices = {name: each.values for name, each in operator.signatures[0].attrs.items() if isinstance(each, Choice)}
     words = {name: sorted({*values}) for name, values in choices.items() if {*map(type, values)} <= {str, bool}}
-    return [sample(operator, attrs=dict(zip(words, each, strict=True))) for each in itertools.product(*words.values())]
+    settings = [dict(zip(words, each, strict=True)) for each in itertools.product(*words.values())]
+    with mock.patch.object(sampling, "_ATTEMPTS", 20):  # It would look much longer, for one that is nice to read.
+        return [sampling.sample(operator, attrs=attrs) for attrs in settings]
 
 
 @EACH
@@ -85,18 +75,20 @@ def test_it_verifies_on_a_real_gpu(operator):
     oplab.verify(operator, device="cuda", seed=0, examples=100)
 
 
-def test_the_samples_reach_every_kernel(simulator):
-    from oplab_kernels.cuda.simulator import Simulation, simulating
+def test_the_samples_reach_every_kernel(simulator, monkeypatch):
+    from oplab_kernels.cuda.simulator import host
 
     sources = Path(oplab_kernels.__file__).parent.glob("cuda/*.py")
     functions = [n for path in sources for n in ast.walk(ast.parse(path.read_text())) if isinstance(n, ast.FunctionDef)]
     written = {each.name for each in functions if "cuda.jit" in map(ast.unparse, each.decorator_list)}
     launched = set()
-    with simulating(Simulation(before_launch=lambda kernel, arguments: launched.add(kernel.__name__))):
-        for operator in OPERATORS:
-            for example in samples(operator):
-                operator(*example.inputs, **example.attrs, device=simulator)
-    assert launched == written
+    calls = [(operator, example.inputs, example.attrs) for operator in OPERATORS for example in samples(operator)]
+    with monkeypatch.context() as patch:
+        launch = host._launch
+        patch.setattr(host, "_launch", lambda kernel, *rest: (launched.add(kernel.__name__), launch(kernel, *rest)))
+        for operator, inputs, attrs in [*calls, LARGE["vectors of bfloat16"]]:
+            operator(*inputs, **attrs, device=simulator)
+    assert written - launched == {"_inspect"}  # The simulator's indices are validated on the host.
 
 
 def test_the_mock_links_a_cubin_for_sm_90(mock_gpu):
@@ -114,10 +106,6 @@ def test_every_elementwise_operator_has_both_kernels():
     ]
     assert len(made) > 60
     assert all(each.kernels.keys() == {"cpu", "cuda"} for each in made)
-
-
-def normal(*shape):
-    return rng.standard_normal(shape, "float32")
 
 
 LENGTHS = np.int32([0, 700, 3, 1, 0, 296])
@@ -140,6 +128,8 @@ LARGE = {
     "signed zeros and NaN": (ops.find_duplicate_elements, [np.float32([0, np.nan, -0.0, np.nan, 1, 1])], {}),
     "float16": (ops.softmax, [normal(3, 5).astype("float16")], {}),
     "bfloat16": (ops.add, [normal(40).astype(BFLOAT16)] * 2, {}),
+    "vectors of bfloat16": (ops.multiply, [normal(2, 520).astype(BFLOAT16)] * 2, {}),
+    "vectors of mixed widths": (ops.where, [normal(1028) > 0, normal(1028), normal(1028)], {}),
     "int64 beyond float64": (ops.add, [np.int64([2**62 + 1]), np.int64([2])], {}),
 }
 

@@ -140,8 +140,8 @@ def test_timings_wait_for_the_gpu(mock_gpu):
 
 def test_nothing_falls_back_to_the_cpu(device):
     x = oplab.to_device(X, device)
-    with pytest.raises(DeviceError, match=f"matmul has no kernel for '{device}'; run it with device='cpu'"):
-        ops.matmul(x, X.T)
+    with pytest.raises(DeviceError, match=f"top_k has no kernel for '{device}'; run it with device='cpu'"):
+        ops.top_k(x, 1)
     with pytest.raises(DeviceError, match="holds floats, integers and booleans"):
         ops.find_duplicate_elements(np.array([b"a"]), device=device)
     with pytest.raises(DeviceError, match="fetch the array"):
@@ -152,9 +152,9 @@ def test_nothing_falls_back_to_the_cpu(device):
     ("operator", "second"),
     [(ops.gather, [3]), (ops.remove_data_blocks, [-1]), (ops.add_padding, [2, 2]), (ops.reverse_packed_segs, [4] * 4)],
 )
-def test_indices_on_the_device_are_validated_before_a_launch(device, operator, second):
+def test_indices_and_lengths_on_the_device_are_validated(device, operator, second):
     with pytest.raises(oplab.InputError, match=operator.name):
-        operator(*(oplab.to_device(each, device) for each in (X[..., None], np.int64(second))))
+        np.asarray(operator(*(oplab.to_device(each, device) for each in (X[..., None], np.int64(second)))))
 
 
 def test_asking_for_a_missing_gpu_says_what_is_missing(no_gpu):

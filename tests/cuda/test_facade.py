@@ -69,9 +69,9 @@ def test_a_device_check_finds_a_kernel_that_differs(on_cuda, monkeypatch):
 
 
 def test_falling_back_to_the_cpu_warns(on_cuda):
-    with pytest.warns(devices.DeviceWarning, match="matmul on float32 has no CUDA kernel"):
-        (product,) = hu.runOpOnInput(hu.gpu_do, core.CreateOperator("MatMul", ["a", "b"], "c"), [X, X])
-    np.testing.assert_array_equal(product, X @ X)
+    with pytest.warns(devices.DeviceWarning, match="top_k on float32 has no CUDA kernel"):
+        largest, _ = hu.runOpOnInput(hu.gpu_do, core.CreateOperator("TopK", "x", ["y", "at"], k=1), [X])
+    np.testing.assert_array_equal(largest, X.max(-1, keepdims=True))
 
 
 def test_a_check_of_one_device_says_that_it_was_skipped():

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks import gpu as benchmark
-from oplab.nesting import leaves
+from tests.cuda.common import IS_THOROUGH
 
 ROOT = Path(__file__).parents[2]
 NOT_THERE = "anywidget greenlet IPython ipywidgets jax loky matplotlib pygraphviz scipy torch tqdm xdist"
@@ -35,18 +35,49 @@ def test_the_benchmark_prints_a_row_for_each_case_and_names_a_miss(gpu, capsys, 
     monkeypatch.setattr(benchmark, "WIDTH", 2)
     monkeypatch.setattr(benchmark, "TARGET", 1e9)
     monkeypatch.setattr(benchmark, "torch_device", lambda: None)
-    assert benchmark.main(["--rows", "64", "--runs", "1"]) == 1
+    words = [] if IS_THOROUGH else ["dropout", "padding", "softmax"]
+    assert benchmark.main(["--rows", "64", "--runs", "1", *words]) == 1
     text = capsys.readouterr().out
-    assert all(f"| {case.operator.name} | " in text for case in benchmark.cases(64))
+    names = [case.name for case in benchmark.cases(64) if any(word in case.name for word in words or [""])]
+    assert [line.split(" | ")[0][2:] for line in text.splitlines() if line.startswith("|")][2:] == names
+    assert "softmax, with backward" in names
     assert "PyTorch was not compared" in text
     assert "behind PyTorch: dropout, add_padding" in text
 
 
-def test_pytorch_does_the_same_work(gpu):
+def test_the_ptx_script_gives_the_figures_of_a_kernel(compiler, capsys):
+    from benchmarks import ptx
+
+    assert ptx.main([] if IS_THOROUGH else ["gelu"]) == 0
+    name, kernel, registers, *others = capsys.readouterr().out.splitlines()[2].strip("| ").split(" | ")
+    assert (name, kernel, others) == ("gelu", "by_vectors", ["0", "0", "0", "128", "0", "100%"])
+    assert 0 < int(registers) < 256
+
+
+def test_the_ptx_script_finds_float64_and_local_memory(compiler):
+    from numba import cuda, float32, int64
+    from oplab_kernels.cuda.compiler import ptx as compiled
+
+    from benchmarks import ptx
+
+    @cuda.jit
+    def careless(x, at):
+        own = cuda.local.array(64, float32)
+        for i in range(at):
+            own[i] = x[i] * 0.1
+        x[0] = own[at // 2]
+
+    figures = ptx.Figures.of(compiled(careless, (float32[::1], int64)))
+    assert figures.doubles > 0
+    assert figures.stack >= 256
+
+
+def test_pytorch_does_the_same_work(gpu, monkeypatch):
+    monkeypatch.setattr(benchmark, "WIDTH", 4)
     pytest.importorskip("torch")
     for case in benchmark.cases(128):
         if case.peer:
-            expected = leaves(case.operator.definition(*case.inputs, **case.attrs))
+            expected = benchmark.on_the_cpu(case)
             assert benchmark.torch_seconds(case, expected, 1, "cpu") > 0
             if case.operator.name != "dropout":
                 with pytest.raises(SystemExit, match="PyTorch disagrees"):

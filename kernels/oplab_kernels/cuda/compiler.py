@@ -58,8 +58,11 @@ def ptx(kernel: Any, signature: tuple[Any, ...]) -> str:
         return cuda.compile_ptx(kernel.py_func, signature, cc=ARCHITECTURE)[0]
 
 
-def cubin(kernel: Any, signature: tuple[Any, ...]) -> bytes:
-    from cuda.core import Program, ProgramOptions
+def assembly_log(ptx: str) -> str:
+    """What ptxas says as it makes a cubin of this: the registers, and the memory of each kind."""
+    from cuda.core import Linker, LinkerOptions, ObjectCode
 
-    options = ProgramOptions(arch="sm_{}{}".format(*ARCHITECTURE))
-    return bytes(Program(ptx(kernel, signature), "ptx", options).compile("cubin").code)
+    options = LinkerOptions(arch="sm_{}{}".format(*ARCHITECTURE), ptxas_options="-v", no_cache=True)
+    linker = Linker(ObjectCode.from_ptx(ptx.encode()), options=options)
+    linker.link("cubin")
+    return str(linker.get_info_log())

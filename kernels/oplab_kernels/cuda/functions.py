@@ -37,13 +37,6 @@ def _sign(x: Real) -> Real:
     return type(x)(1) if x > 0 else -type(x)(1) if x < 0 else abs(x)
 
 
-def _to_bfloat16(bits: int) -> int:
-    """From the bits of a float32, rounding to the nearest and to even."""
-    if bits & 0x7FFFFFFF > 0x7F800000:
-        return bits >> 16 | 0x40
-    return (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
-
-
 _OWN: dict[str, Callable[..., Any]] = {
     **{name: _unary(getattr(math, name)) for name in _FROM_MATH.split()},
     **{f"arc{name}": _unary(getattr(math, f"a{name}")) for name in ("cos", "sin", "tan")},
@@ -51,7 +44,6 @@ _OWN: dict[str, Callable[..., Any]] = {
     "absolute": lambda x: abs(x),
     "cbrt": lambda x: cuda.cbrt(x),
     "clip": lambda x, low, high: low if x < low else high if x > high else x,
-    "from_bfloat16": lambda bits: bits << 16,
     "identity": lambda x: x,
     "invert": lambda x: ~x,
     "log1p_of_fraction": _unary(math.log1p),
@@ -68,7 +60,6 @@ _OWN: dict[str, Callable[..., Any]] = {
     "rsqrt": lambda x: ONE / math.sqrt(x),
     "sign": _sign,
     "square": lambda x: x * x,
-    "to_bfloat16": _to_bfloat16,
     "whole_power": lambda x, y: x**y,
 }
 

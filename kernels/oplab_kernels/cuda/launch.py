@@ -6,6 +6,7 @@ import math
 import warnings
 from typing import Any, NamedTuple
 
+import numpy as np
 from numba import cuda
 
 THREADS = 256
@@ -15,20 +16,21 @@ PER_THREAD = 4
 _BLOCKS_PER_MULTIPROCESSOR = 16
 _FULL_GRID = 128
 
-device_function = cuda.jit(device=True)
+device_function = cuda.jit(device=True, forceinline=True)
+"""A real call would pass its tuples and local arrays through memory."""
 
 
 def most_blocks() -> int:
     return _BLOCKS_PER_MULTIPROCESSOR * cuda.get_current_device().MULTIPROCESSOR_COUNT
 
 
-def _power_of_two(at_least: int) -> int:
+def power_of_two(at_least: int) -> int:
     return 1 << max(at_least - 1, 0).bit_length()
 
 
 def _threads_along(size: int) -> int:
     """How many neighbouring threads share a run of `size` neighbouring elements."""
-    return min(max(_power_of_two(-(-size // PER_THREAD)), WARP), _power_of_two(size), THREADS)
+    return min(max(power_of_two(-(-size // PER_THREAD)), WARP), power_of_two(size), THREADS)
 
 
 def launch(kernel: Any, grid: tuple[int, ...], block: tuple[int, ...], *arguments: Any) -> None:
@@ -44,7 +46,7 @@ def over_rows(kernel: Any, rows: int, width: int, *arguments: Any) -> None:
     """For a kernel whose x axis strides along a row, which coalesces, and whose y axis strides over the rows."""
     if rows and width:
         across, limit = _threads_along(width), most_blocks()
-        down = min(THREADS // across, _power_of_two(rows))
+        down = min(THREADS // across, power_of_two(rows))
         columns = min(-(-width // (across * PER_THREAD)), limit)
         launch(kernel, (columns, min(-(-rows // down), limit // columns)), (across, down), *arguments)
 
@@ -71,14 +73,14 @@ class Lines(NamedTuple):
 
     @classmethod
     def of(cls, outer: int, size: int, inner: int, *, may_cut: bool = False) -> Lines:
-        columns = min(_power_of_two(inner), WARP)
-        lanes = _threads_along(size) if inner == 1 else min(_power_of_two(size // PER_THREAD), THREADS // columns)
+        columns = min(power_of_two(inner), WARP)
+        lanes = _threads_along(size) if inner == 1 else min(power_of_two(size // PER_THREAD), THREADS // columns)
         # A few long lines would leave most of the GPU idle.
         room = most_blocks() * THREADS // (lanes * max(outer * inner, 1))
         span = max(-(-size // max(room, 1)), lanes * PER_THREAD) if may_cut else max(size, 1)
         pieces = max(-(-size // span), 1)
         total = outer * pieces * inner
-        per_block = min(THREADS // lanes, _power_of_two(total))
+        per_block = min(THREADS // lanes, power_of_two(total))
         return cls(total, size, inner, pieces, min(span, size), lanes, 1 if inner == 1 else per_block, per_block)
 
 
@@ -95,12 +97,27 @@ def turns(lines: Lines) -> range:
 
 
 @device_function
+def divide(number: int, divisor: int) -> tuple[Any, Any]:
+    """`divmod` for numbers that are not negative, without the code that rounds negative ones down."""
+    quotient = np.int64(np.uint64(number) // np.uint64(divisor))
+    return quotient, number - quotient * divisor
+
+
+@device_function
 def piece_of(lines: Lines, turn: int) -> tuple[int, int, int, int]:
     """This thread's piece, its lane, the offset of the piece's first element, and its length: 0 past the last piece."""
-    thread = cuda.threadIdx.x
-    piece = turn + thread // (lines.gap * lines.lanes) * lines.gap + thread % lines.gap
-    row = piece // lines.inner
-    skipped = row % lines.pieces * lines.span
-    first = (row // lines.pieces * lines.size + skipped) * lines.inner + piece % lines.inner
+    rest, column = divide(cuda.threadIdx.x, lines.gap)
+    group, lane = divide(rest, lines.lanes)
+    piece = turn + group * lines.gap + column
+    row, inner = divide(piece, lines.inner)
+    outer, part = divide(row, lines.pieces)
+    skipped = part * lines.span
     length = min(lines.span, lines.size - skipped) if piece < lines.total else 0
-    return piece, thread // lines.gap % lines.lanes, first, length
+    return piece, lane, (outer * lines.size + skipped) * lines.inner + inner, length
+
+
+@device_function
+def places_of(lines: Lines, piece: tuple[int, int, int, int]) -> range:
+    """The offsets of this thread's elements."""
+    _, lane, first, length = piece
+    return range(first + lane * lines.inner, first + length * lines.inner, lines.lanes * lines.inner)

@@ -10,7 +10,7 @@ import numpy as np
 from numba import cuda
 
 from oplab_kernels.cuda.arrays import Array, address_of, empty, flat, strides_of, upload
-from oplab_kernels.cuda.launch import device_function, over_elements, over_rows
+from oplab_kernels.cuda.launch import device_function, divide, over_elements, over_rows
 
 
 def as_words(multiple: int, *arrays: Array) -> tuple[int, list[Array]]:
@@ -85,10 +85,18 @@ def split(x: Array, parts: Sequence[Array], axis: int) -> None:
     _exchange(axis, x, parts, joining=False)
 
 
+@device_function
+def guarded(indices: Array, i: int, size: int) -> Any:
+    """An index, or 0 if it is outside an axis of this size. See `indices`, which reports that."""
+    index = np.int64(indices[np.uint64(i)])
+    return index if 0 <= index < size else 0
+
+
 @cuda.jit
 def _gather(x: Array, indices: Array, out: Array, rows: int, size: int, width: int) -> None:
     for row in own_rows(rows):
-        source = row // indices.size * size + np.int64(indices[row % indices.size])
+        outer, pick = divide(row, indices.size)
+        source = outer * size + guarded(indices, pick, size)
         copy_run(x, source * width, out, row * width, width)
 
 
@@ -98,6 +106,32 @@ def gather(x: Array, indices: Array, out: Array, axis: int = 0) -> None:
         _, (source, target) = as_words(out.nbytes // rows, x, out)
         width = target.size // rows
         over_rows(_gather, rows, width, source, flat(indices), target, rows, x.shape[axis], width)
+
+
+def around(x: Array, indices: Array, axis: int | None) -> tuple[int, int, int]:
+    """The axis's size in `x` and in `indices`, and the elements after it. No axis stands for all of them."""
+    if axis is None:
+        return x.size, indices.size, 1
+    return x.shape[axis], indices.shape[axis], math.prod(x.shape[axis % x.ndim + 1 :])
+
+
+@device_function
+def along_axis(indices: Array, i: int, axis: tuple[int, int, int]) -> int:
+    """The offset of the element that an index picks."""
+    size, picks, inner = axis
+    row, column = divide(i, inner)
+    return (divide(row, picks)[0] * size + guarded(indices, i, size)) * inner + column
+
+
+@cuda.jit
+def _take(x: Array, indices: Array, out: Array, axis: tuple[int, int, int]) -> None:
+    for i in range(cuda.grid(1), out.size, cuda.gridsize(1)):
+        out[i] = x[along_axis(indices, i, axis)]
+
+
+def take_along_axis(x: Array, indices: Array, out: Array, axis: int | None) -> None:
+    word = f"u{x.dtype.itemsize}"
+    over_elements(_take, out.size, flat(x, word), flat(indices), flat(out, word), around(x, indices, axis))
 
 
 @cuda.jit
@@ -131,8 +165,8 @@ def _walk(strided: Array, start: int, sizes: Any, steps: Any, dense: Array, gath
     for i in range(cuda.grid(1), dense.size, cuda.gridsize(1)):
         at, rest = start, i
         for axis in range(len(sizes) - 1, -1, -1):
-            at += rest % sizes[axis] * steps[axis]
-            rest //= sizes[axis]
+            rest, position = divide(rest, sizes[axis])
+            at += position * steps[axis]
         if gathering:
             dense[i] = strided[at]
         else:
