@@ -56,19 +56,25 @@ def as_wide(array):
     return array.astype("float32") if array.dtype == BFLOAT16 or array.dtype == "float16" else array
 
 
-@pytest.mark.parametrize("case", LAYERS)
-def test_layers_at_their_edges(case, simulator, request):
-    """Each would be compiled anew, so they meet the compiler only on a GPU, or in a thorough run."""
-    from oplab_kernels.cuda.simulator import simulating
-
+def agree(case, device):
     operator, inputs, attrs = LAYERS[case]
     expected = list(map(np.asarray, leaves(operator.definition(*map(as_wide, inputs), **attrs))))
+    require_close(leaves(operator(*inputs, **attrs, device=device)), expected, device)
+
+
+@pytest.mark.parametrize("case", LAYERS)
+def test_on_the_simulator_no_two_threads_race(case, simulator):
+    from oplab_kernels.cuda.simulator import simulating
+
     with simulating() as seen:
-        require_close(leaves(operator(*inputs, **attrs, device=simulator)), expected, simulator)
+        agree(case, simulator)
     assert (seen.conflicts, seen.unwritten_read) == ({}, "")
-    if IS_THOROUGH or not problem_with("cuda"):
-        gpu = request.getfixturevalue("gpu")
-        require_close(leaves(operator(*inputs, **attrs, device=gpu)), expected, gpu)
+
+
+# Each is compiled anew, which takes seconds.
+@pytest.mark.parametrize("case", LAYERS if IS_THOROUGH or not problem_with("cuda") else ["uint64 across lanes"])
+def test_compiled_at_the_edges(case, gpu):
+    agree(case, gpu)
 
 
 def test_attention_allocates_nothing_as_large_as_the_scores(simulator, monkeypatch):
