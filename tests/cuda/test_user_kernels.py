@@ -235,5 +235,4 @@ def test_numbas_own_simulator_setting_hides_the_types_and_the_report_says_so():
     done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
     assert done.stdout.startswith("INCONCLUSIVE"), done.stderr
     assert "NUMBA_ENABLE_CUDASIM is set" in done.stdout
-    assert "without NUMBA_ENABLE_CUDASIM" in done.stdout
-    assert "depends on the order of threads" in done.stdout
+    assert (done.stdout.count("INCONCLUSIVE"), "unset it" in done.stdout) == (2, True)
