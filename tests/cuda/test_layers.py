@@ -6,7 +6,7 @@ import pytest
 import oplab
 from oplab import ops
 from oplab.nesting import leaves
-from oplab.ops.attention import attention_backward
+from oplab.ops.attention import attention_backward, masked_softmax
 from oplab.ops.convolution import conv2d_input_gradient, conv2d_weight_gradient
 from oplab.ops.norms import layer_norm_backward
 from oplab.runtime.devices import problem_with
@@ -42,6 +42,7 @@ LAYERS = {
         {"enable_gqa": True},
     ),
     "heads of size 0": (attention_backward, doubles((2, 2), (2, 0), (3, 0), (3, 2), (2, 3)), {}),
+    "infinite scores": (masked_softmax, [np.float32([[0, np.inf], [-np.inf, -np.inf], [1, -np.inf]])], {}),
     "a large mean": (ops.layer_norm, [rng.standard_normal((2, 300)) + 100], {}),
     "a norm's long columns": (layer_norm_backward, doubles((1100, 2), (1100, 2), (2,)), {}),
     "classes down columns": (ops.cross_entropy, [normal(2, 70, 3), rng.integers(0, 70, (2, 3))], {}),
@@ -58,7 +59,8 @@ def as_wide(array):
 
 def agree(case, device):
     operator, inputs, attrs = LAYERS[case]
-    expected = list(map(np.asarray, leaves(operator.definition(*map(as_wide, inputs), **attrs))))
+    with np.errstate(invalid="ignore"):
+        expected = list(map(np.asarray, leaves(operator.definition(*map(as_wide, inputs), **attrs))))
     require_close(leaves(operator(*inputs, **attrs, device=device)), expected, device)
 
 

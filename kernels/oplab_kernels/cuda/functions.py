@@ -56,7 +56,7 @@ _OWN: dict[str, Callable[..., Any]] = {
     "negative": lambda x: -x,
     "power": _binary(math.pow),
     "reciprocal": lambda x: ONE / x,
-    "rint": lambda x: libdevice.rint(np.float64(x)),
+    "rint": lambda x: libdevice.rintf(x) if isinstance(x, np.float32) else libdevice.rint(np.float64(x)),
     "rsqrt": lambda x: ONE / math.sqrt(x),
     "sign": _sign,
     "square": lambda x: x * x,

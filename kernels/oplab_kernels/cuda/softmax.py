@@ -71,7 +71,8 @@ def _kernels_for(dtype: np.dtype, out_dtype: np.dtype) -> SimpleNamespace:
             line, lane, first, length = piece_of(lines, turn)
             seen = min(length, divide(line, queries)[1] + 1) if is_causal else length
             top, total = sum_of_any_powers(x, places_of(lines, (line, lane, first, seen)), lines)
-            scale = kind(1) if total == kind(0) else kind(1) / total
+            # A query that sees no key gets zeros, and one with a score of +inf only NaN.
+            scale = kind(1) if total == kind(0) else kind(1) / total if math.isfinite(total) else kind(math.nan)
             for i in range(lane, length, lines.lanes):
                 store(out, first + i, (math.exp(load(x, first + i) - top) if i < seen else kind(0)) * scale)
 
