@@ -1,8 +1,8 @@
 """Operands and results nest: an entry is a tensor, a list or tuple of entries, or `None` for one left out.
 
 optree walks them. It is told to leave dicts whole, as no graph file or gradient can hold one, so that a dict is refused
-like anything else that is not a tensor. The checker, which takes them, makes each a `Record` first. A bare tensor, the
-usual case, is answered here, which saves microseconds.
+like anything else that is not a tensor. The checker, which takes them, makes each a `Record` first. The usual cases, a bare
+tensor and a flat sequence, are answered here, which saves microseconds.
 """
 
 from __future__ import annotations
@@ -43,17 +43,19 @@ _WALKED = frozenset({*_NODES, NoneType})
 
 def leaves(nested: Any) -> list[Any]:
     """The tensors of `nested`, in order."""
-    if isinstance(nested, _NODES):
-        return _flatten(nested)[0]
-    return [] if nested is None else [nested]
+    if not isinstance(nested, _NODES):
+        return [] if nested is None else [nested]
+    return [each for each in nested if each is not None] if _is_flat(nested) else _flatten(nested)[0]
 
 
 def map_leaves(function: Callable[[Any], Any], nested: Any) -> Any:
     """`nested`, with `function` applied to each of its tensors, in order."""
-    if isinstance(nested, _NODES):
-        found, structure = _flatten(nested)
-        return structure.unflatten([function(leaf) for leaf in found])
-    return None if nested is None else function(nested)
+    if not isinstance(nested, _NODES):
+        return None if nested is None else function(nested)
+    if _is_flat(nested):
+        return type(nested)([None if each is None else function(each) for each in nested])
+    found, structure = _flatten(nested)
+    return structure.unflatten([function(leaf) for leaf in found])
 
 
 def with_leaves(nested: Any, replacements: Iterable[Any]) -> Any:
@@ -85,6 +87,13 @@ def without_records(nested: Any) -> Any:
     if isinstance(nested, Record):
         return Record({name: without_records(each) for name, each in nested.items()}, nested.kind).original()
     return type(nested)(map(without_records, nested)) if type(nested) in _SEQUENCES else nested
+
+
+def _is_flat(nested: Any) -> bool:
+    for each in nested:
+        if isinstance(each, _NODES):
+            return False
+    return type(nested) in _SEQUENCES
 
 
 def _flatten(nested: Any) -> tuple[list[Any], optree.PyTreeSpec]:

@@ -18,6 +18,7 @@ FLOAT_DTYPES = (np.dtype("float32"), np.dtype("float64"), np.dtype("float16"), B
 FLOAT8_DTYPES = tuple(
     np.dtype(f"float8_{name}") for name in ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e4m3", "e3m4", "e8m0fnu")
 )
+_FLOATS = frozenset(FLOAT_DTYPES)
 _INEXACT = frozenset({*FLOAT_DTYPES, *FLOAT8_DTYPES, np.dtype("complex64"), np.dtype("complex128")})
 
 
@@ -44,7 +45,7 @@ def unmasked(value: Any) -> Any:
 
 
 def is_float(dtype: np.dtype) -> bool:
-    return dtype in FLOAT_DTYPES
+    return dtype in _FLOATS
 
 
 def is_inexact(dtype: np.dtype) -> bool:
@@ -80,7 +81,7 @@ def sizes_agree(first: int | None, second: int | None) -> bool:
 
 
 def shapes_agree(first: Shape, second: Shape) -> bool:
-    return len(first) == len(second) and all(map(sizes_agree, first, second))
+    return first == second or (len(first) == len(second) and all(map(sizes_agree, first, second)))
 
 
 def format_shape(shape: Shape) -> str:
@@ -99,7 +100,7 @@ class TensorType:
     shape: Shape
 
     def __init__(self, dtype: Any, shape: Shape | list[int | None]) -> None:
-        object.__setattr__(self, "dtype", as_dtype(dtype))
+        object.__setattr__(self, "dtype", dtype if isinstance(dtype, np.dtype) else as_dtype(dtype))
         object.__setattr__(self, "shape", tuple(shape))
 
     @classmethod

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from oplab.autodiff.graphs import Selection, gradient_graph
+from oplab.autodiff.rules import Call
 from oplab.autodiff.sweep import Sweep
 from oplab.autodiff.tape import Tape, copy_of
 from oplab.errors import DefinitionError, DTypeError, InputError
-from oplab.graph import Graph, Node, Value
+from oplab.graph import Graph, Value
 from oplab.layout import owner_of
 from oplab.nesting import leaves, map_leaves, with_leaves
 from oplab.operators import SparseGradient, registry
@@ -45,19 +46,20 @@ def vjp(f: Callable[..., Any], *arrays: Any, sparse: bool = False) -> tuple[Any,
         )
     targets = [value for value in leaves(inputs) if is_float(value.dtype)]
 
-    def place(node: Node, tensor: Any) -> Any:
+    def place(node: Call, tensor: Any) -> Any:
         return devices.beside(tape.data[node.output_values[0]], tensor)
 
     def pullback(grad: Any) -> tuple[Any, ...]:
-        sweep = Sweep(targets, tape.data.__getitem__, place)
+        sweep = Sweep(targets, tape.data.__getitem__, place if needs_placing or type(grad) is not np.ndarray else None)
         seeds = _seeds(outputs, grad)
         for value, seed in seeds:
             sweep.add(value, seed)
-        sweep.run(nodes)
+        sweep.run(tape.entries)
         taken = kept | {_memory_of(seed) for _, seed in seeds}
         return map_leaves(lambda x: _owned(sweep.total(x, sparse), taken) if is_float(x.dtype) else None, inputs)
 
-    nodes, kept = tape.graph.nodes, set(map(_memory_of, tape.data.values()))
+    kept = set(map(_memory_of, tape.data.values()))
+    needs_placing = devices.DeviceArray in map(type, tape.data.values())
     needed = {_memory_of(tape.data[value]) for value in leaves(outputs) if tape.is_needed(value)}
     return map_leaves(lambda value: _owned(tape.data[value], needed), outputs), pullback
 

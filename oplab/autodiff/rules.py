@@ -3,20 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from oplab.errors import DefinitionError
-from oplab.graph import Node, Value
+from oplab.graph import Value
 from oplab.nesting import map_leaves
 from oplab.operators import Operator, SparseGradient
 from oplab.operators.operands import Symbol
 from oplab.types import TensorType, kind_of, shapes_agree
 
 
+class Call(Protocol):
+    """What gradients need of a graph's node, or of an entry on a tape."""
+
+    @property
+    def outputs(self) -> Any: ...
+
+    @property
+    def output_values(self) -> list[Value]: ...
+
+    def bound(self) -> tuple[Operator, tuple[Any, ...], dict[str, Any]]: ...
+
+    def blame(self, error: BaseException) -> None: ...
+
+
 def apply_rule(
-    node: Node, upstream: Any, read: Callable[[Value], Any], wanted: Collection[Value]
+    node: Call, upstream: Any, read: Callable[[Value], Any], wanted: Collection[Value]
 ) -> list[tuple[Value, Any]]:
     """The gradient that the node gives to each of its `wanted` inputs."""
     operator, inputs, attrs = node.bound()
@@ -75,6 +89,8 @@ def _require_one_each(operator: Operator, answer: Any, count: int, what: str) ->
 
 
 def _checked(operator: Operator, name: str, value: Value, gradient: Any) -> Any:
+    if type(gradient) is np.ndarray and gradient.shape == value.shape and gradient.dtype == value.dtype:
+        return gradient
     expected = TensorType.of(value)
     if isinstance(gradient, SparseGradient):
         gradient = SparseGradient(_as_tensor(gradient.indices), _as_tensor(gradient.values))

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
-from oplab.autodiff.rules import apply_rule
-from oplab.graph import Node, Value
+from oplab.autodiff.rules import Call, apply_rule
+from oplab.graph import Value
 from oplab.nesting import leaves, map_leaves
 from oplab.operators import SparseGradient, registry
 from oplab.types import is_float
@@ -23,19 +24,19 @@ class Sweep:
         self,
         targets: Iterable[Value],
         read: Callable[[Value], Any],
-        place: Callable[[Node, Any], Any] = lambda node, tensor: tensor,
+        place: Callable[[Call, Any], Any] | None = None,
     ) -> None:
         self._read, self._place = read, place
         self._targets = set(targets)
         self._dense: dict[Value, Any] = {}
         self._sparse: defaultdict[Value, list[SparseGradient]] = defaultdict(list)
 
-    def run(self, order: Sequence[Node], visit: Callable[[Node], None] = lambda node: None) -> None:
+    def run(self, order: Sequence[Call], visit: Callable[[Any], None] = lambda node: None) -> None:
         """Carries the gradients given to `add` back through the nodes that a target can influence."""
         nodes, active = self._influenced(order)
         for node in reversed(nodes):
             outputs = node.output_values
-            if not any(value in self._dense or value in self._sparse for value in outputs):
+            if self._dense.keys().isdisjoint(outputs) and self._sparse.keys().isdisjoint(outputs):
                 continue
             visit(node)
             try:
@@ -47,18 +48,20 @@ class Sweep:
                 if value not in self._targets:
                     self._dense.pop(value, None)
 
-    def _carry(self, node: Node, active: set[Value]) -> None:
-        upstream = map_leaves(lambda v: self._place(node, self.total(v)) if is_float(v.dtype) else None, node.outputs)
-        for value, gradient in apply_rule(node, upstream, lambda value: self._place(node, self._read(value)), active):
+    def _carry(self, node: Call, active: set[Value]) -> None:
+        upstream, read = map_leaves(lambda v: self.total(v) if is_float(v.dtype) else None, node.outputs), self._read
+        if place := self._place:
+            upstream, read = map_leaves(partial(place, node), upstream), lambda value: place(node, self._read(value))
+        for value, gradient in apply_rule(node, upstream, read, active):
             self.add(value, gradient)
 
-    def _influenced(self, order: Sequence[Node]) -> tuple[list[Node], set[Value]]:
+    def _influenced(self, order: Sequence[Call]) -> tuple[list[Call], set[Value]]:
         nodes, active = [], set(self._targets)
         for node in order:
             operator, inputs, _ = node.bound()
             if not active.isdisjoint(leaves(operator.data_inputs(inputs))):
                 nodes.append(node)
-                active.update(value for value in node.output_values if is_float(value.dtype))
+                active.update([value for value in node.output_values if is_float(value.dtype)])
         return nodes, active
 
     def add(self, value: Value, gradient: Any) -> None:

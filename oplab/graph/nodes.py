@@ -184,7 +184,7 @@ class Node:
 
     @attrs.setter
     def attrs(self, attrs: Mapping[str, Any]) -> None:
-        self._attrs = {name: map_leaves(_snapshot, value) for name, value in attrs.items()}
+        self._attrs = {name: map_leaves(snapshot, value) for name, value in attrs.items()}
         self._edited()
 
     @property
@@ -220,11 +220,7 @@ class Node:
         return self._bound
 
     def blame(self, error: BaseException) -> None:
-        """Names this node in an error that arose in it, and leaves the error's type as it is."""
-        if isinstance(error, OplabError):
-            error.args = (f"node {self._name!r}: {error}",)
-        else:
-            error.add_note(f"in node {self._name!r}: {self!r}")
+        blame(error, self._name, repr(self))
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
@@ -250,7 +246,15 @@ class Node:
         return f"{', '.join(map(repr, self.output_values))} = {self._op}({', '.join(arguments)})"
 
 
-def _snapshot(value: Any) -> Any:
+def blame(error: BaseException, name: str, call: str) -> None:
+    """Names a node in an error that arose in it, and leaves the error's type as it is."""
+    if isinstance(error, OplabError):
+        error.args = (f"node {name!r}: {error}",)
+    else:
+        error.add_note(f"in node {name!r}: {call}")
+
+
+def snapshot(value: Any) -> Any:
     return value.copy() if isinstance(value, np.ndarray) else value
 
 

@@ -154,10 +154,10 @@ def _(x: Array, target: Array, weight: Array | None, ignore_index: int) -> None:
 
 @cross_entropy.kernel("cpu")
 def _(x: Array, target: Array, weight: Array | None, out: Array, **attrs: Any) -> None:
-    axis, (x, target, weight) = _class_axis(x), map(widened, (x, target, weight))
+    axis, target, weight = _class_axis(x), widened(target), widened(weight)
 
     def log_probabilities() -> Array:
-        cpu.softmax.log_softmax(x, logs := np.empty(x.shape, x.dtype), axis)
+        cpu.softmax.log_softmax(wide := widened(x), logs := np.empty(x.shape, wide.dtype), axis)
         return logs
 
     def picked(classes: Array) -> Array:

@@ -47,7 +47,7 @@ def call(operator: Operator, inputs: tuple[Any, ...], attrs: dict[str, Any], dev
             return values[0].graph._apply(operator, operands, attrs, device)
         require_plain_attributes(operator, attrs)
         return eager.run_anywhere(operator, operands, attrs, device)
-    recorder = max(recorders, key=lambda recorder: recorder.level)
+    recorder = recorders[0] if len(recorders) == 1 else max(recorders, key=lambda recorder: recorder.level)
     recorder.require_open()
     return recorder.apply(operator, operands, attrs, device)
 
@@ -83,7 +83,9 @@ class Recorder:
         tracers = self.tracers(list(values))
         for tracer, each in zip(tracers, given, strict=True):
             if isinstance(tracer, Tracer):
-                tracer.is_number = np.isscalar(each) or getattr(each, "is_number", False)
+                tracer.is_number = type(each) is not np.ndarray and (
+                    np.isscalar(each) or getattr(each, "is_number", False)
+                )
         return tracers
 
     def owns(self, operand: Any) -> bool:
@@ -125,11 +127,10 @@ def from_torch(argument: Any) -> Any:
 
 def as_argument(argument: Any) -> Any:
     """A tensor, a list of tensors or `None`. A list of numbers is one tensor."""
-    tensors = np.ndarray | Symbol | TensorType
+    if argument is None or isinstance(argument, tensors := (np.ndarray, Symbol, TensorType)):
+        return argument
     if isinstance(argument, list | tuple) and argument and all(isinstance(element, tensors) for element in argument):
         return list(argument)
-    if argument is None or isinstance(argument, tensors):
-        return argument
     if isinstance(argument, list | tuple) and any(hasattr(each, "__cuda_array_interface__") for each in argument):
         return list(map(as_array, argument))
     array = as_array(argument)

@@ -27,7 +27,7 @@ _CODE_SUFFIXES = (".py", ".so", ".pyd", ".dylib", ".dll", ".c", ".cpp", ".cu", "
 def digest_of(content: Any) -> str | None:
     """Of all that a worker would be sent, and of the files that it would read itself. `None` if it cannot be sent."""
     try:
-        parcel, shared = Packing(content).pack()
+        parcel, shared = Packing(content, with_random_state=False).pack()  # Each process has its own.
     except Unsendable:
         return None
     digest, files, stream = hashlib.sha256(), set(_files_of(shared.objects)), io.BytesIO(parcel.data)

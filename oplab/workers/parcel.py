@@ -46,8 +46,8 @@ class Parcel:
 class Packing:
     """Pickles the content, sees what that reaches, and does so again with what it needs, until nothing is added."""
 
-    def __init__(self, content: Any) -> None:
-        self.content = content
+    def __init__(self, content: Any, *, with_random_state: bool = True) -> None:
+        self.content, self._with_random_state = content, with_random_state
         self.imported: list[str] = []
         """The globals that do not pickle, by dotted name. A worker takes them from a fresh run of their file."""
         self._known: dict[int, Any] = {}
@@ -70,7 +70,9 @@ class Packing:
         """`None` if it failed in a way that has since been mended."""
         pickler = Pickler(file, self._known)
         try:
-            for part in (needs.before(), self.content, needs.after()) if needs else (self.content,):
+            for part in (
+                (needs.before(), self.content, needs.after(self._with_random_state)) if needs else (self.content,)
+            ):
                 pickler.dump(part)
         except Unsendable:
             raise
@@ -158,8 +160,9 @@ class _Needs:
                 calls.append(partial(_fill, module, {name: vars(module)[name] for name in wanted}))
         return calls
 
-    def after(self) -> Setup:
+    def after(self, with_random_state: bool) -> Setup:
         settings = [call for each in self.libraries.values() for call in each.setup(self.functions, self.names)]
+        settings += [call for each in self.libraries.values() if with_random_state for call in each.random_state()]
         return [*patches.comparisons(self.seen, self.names), *settings]
 
 

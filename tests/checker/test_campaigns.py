@@ -1,6 +1,7 @@
 import contextlib
 import itertools
 import os
+import random
 import shutil
 import signal
 import subprocess
@@ -17,6 +18,7 @@ import pytest
 
 import oplab
 from oplab import floats
+from oplab.workers.digest import digest_of
 from tests.checker.kernels import double, double_backward, overflowing_softmax, softmax
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "campaign-v1.json"
@@ -120,6 +122,17 @@ print(digest_of(kernel))
     (tmp_path / "helper.py").write_text("f = abs\n")
     first, second = (subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path).split() for _ in range(2))
     assert first[0] != first[1] == second[0] != second[1]
+
+
+def test_the_digest_does_not_depend_on_what_was_drawn_before():
+    torch = pytest.importorskip("torch")
+
+    def kernel(x):
+        return torch.relu(x)
+
+    before = digest_of(kernel)
+    torch.rand(1), random.random()
+    assert digest_of(kernel) == before is not None
 
 
 def test_a_damaged_progress_file_says_so(tmp_path):

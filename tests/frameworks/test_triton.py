@@ -93,6 +93,17 @@ def test_tuning_a_kernel_that_works_in_place_needs_restore_value(device):
     assert failure_of(incrementing(in_place=True), oplab.Example(torch.randn(9)), lambda x: x + 1).kind == "value"
 
 
+def test_a_bare_autotuned_kernel(device):
+    def checked(wrong):
+        def launch(x):
+            return (lambda meta: (triton.cdiv(len(x), meta["BLOCK"]),)), {"n": len(x), "WRONG": wrong}
+
+        return check(add_kernel, [torch.randn(100)], lambda x: x + 1, out="n", launch=launch, examples=5)
+
+    assert checked(wrong=0).verdict == "pass"
+    assert "autotuned to BLOCK=32" in checked(wrong=32).counterexample.failure.message
+
+
 def test_a_bare_kernel(device):
     def grid(M, N):
         return triton.cdiv(M, 32), triton.cdiv(N, 32)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from oplab_kernels.cpu.launch import loop, narrow, wide_output, widened
-from oplab_kernels.cpu.rows import add_powers, row_maximum, scale_row
+from oplab_kernels.cpu.rows import add_powers, row_maximum, spare_row, store_scaled
 from oplab_kernels.scalars import ZERO
 
 _QUERIES = 128
@@ -19,13 +19,14 @@ _NOT_CAUSAL = -1
 @loop
 def _softmax_in_place(scores: np.ndarray, queries: int, first_query: int) -> None:
     """Each run of `queries` rows starts at `first_query`, which sees the keys up to its own position."""
+    powers = spare_row(scores)
     for row in range(len(scores)):
         if first_query != _NOT_CAUSAL:
             for at in range(np.uint64(first_query + row % queries + 1), np.uint64(scores.shape[1])):
                 scores[row, at] = -np.inf
         top = row_maximum(scores, row)
-        total = add_powers(scores, row, ZERO if top == -np.inf else top, scores)
-        scale_row(scores, row, 0.0 if total == 0 else 1 / total)
+        total = add_powers(scores, row, ZERO if top == -np.inf else top, powers)
+        store_scaled(scores, row, powers, 0.0 if total == 0 else 1 / total)
 
 
 def _weigh(scores: np.ndarray, mask: np.ndarray | None, first_query: int) -> None:

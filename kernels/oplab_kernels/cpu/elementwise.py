@@ -11,10 +11,11 @@ import numpy as np
 from oplab_kernels import scalars
 from oplab_kernels.cpu import (
     buffers,
+    fused,
     halves,
     primitives,  # noqa: F401  (it makes the scalar functions callable from loops)
 )
-from oplab_kernels.cpu.launch import loop, narrow, quietly, wide_output, widened, working_dtype
+from oplab_kernels.cpu.launch import convert, loop, narrow, quietly, wide_output, widened, working_dtype
 from oplab_kernels.cpu.threads import BYTES_PER_THREAD, spread
 
 _SHARED_UFUNC_BYTES = 8 * BYTES_PER_THREAD
@@ -43,8 +44,20 @@ def _loop_for(name: str, arity: int) -> Any:
     return loop(template)
 
 
+def _in_one_pass(name: str, out: np.ndarray, operands: Sequence[Any], parameters: Sequence[float] = ()) -> bool:
+    """A large call is worth a loop of its own, which broadcasts and converts as it reads. False if there is none."""
+    if out.size < halves.LEAST_PACKED or not out.flags.c_contiguous:
+        return False
+    numbers = tuple([float(each).hex() for each in parameters])
+    if kernel := fused.one_step(name, numbers, *[(each.dtype, each.shape) for each in (*operands, out)]):
+        kernel(operands, (out,))
+    return kernel is not None
+
+
 def apply(name: str, out: np.ndarray, operands: Sequence[np.ndarray], parameters: Sequence[float] = ()) -> None:
     """Fills `out` with the named scalar function of the broadcast operands."""
+    if _in_one_pass(name, out, operands, parameters):
+        return
     result = wide_output(out)
     flat = [result.ravel()]
     for operand in operands:
@@ -72,6 +85,8 @@ def _on_range(first: int, last: int, compiled: Any, arrays: list[np.ndarray], nu
 
 def apply_ufunc(ufunc: Callable[..., Any], out: np.ndarray, *operands: Any) -> None:
     """Fills `out` with a NumPy ufunc of the operands, sharing a large one out among the threads."""
+    if out.size >= halves.LEAST_PACKED and _has_halves(operands) and _in_one_pass(ufunc.__name__, out, operands):
+        return
     if out.nbytes < _SHARED_UFUNC_BYTES:
         quietly(ufunc, *operands, out=out)
         return
@@ -85,13 +100,18 @@ def apply_ufunc(ufunc: Callable[..., Any], out: np.ndarray, *operands: Any) -> N
     spread(on_range, out.shape[axis], out.nbytes)
 
 
+def _has_halves(operands: Sequence[Any]) -> bool:
+    """Arrays only, with 16-bit floats among them, on which NumPy takes an element at a time."""
+    return all(type(each) is np.ndarray for each in operands) and any(map(halves.is_packed, operands))
+
+
 def _assign(x: np.ndarray, out: np.ndarray) -> None:
     np.copyto(out, x, "unsafe")
 
 
 def copy(x: np.ndarray, out: np.ndarray) -> None:
     """Fills `out` with `x`, broadcast and cast."""
-    if x.dtype == out.dtype and x.dtype.kind == "V" and x.itemsize == 2:  # ml_dtypes copies an element at a time.
+    if x.itemsize == 2 and x.dtype == out.dtype and x.dtype.kind == "V":  # ml_dtypes copies an element at a time.
         x, out = (each.view(f"u{x.itemsize}") for each in (x, out))
-    if not (x.shape == out.shape and halves.convert(x, out)):
+    if not convert(x, out):
         apply_ufunc(_assign, out, x)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from oplab_kernels.cpu import elementwise, segments
+from oplab_kernels.cpu.halves import is_packed
 from oplab_kernels.cpu.launch import as_int64, widened, working_dtype
 
 
 def embedding_bag(
     indices: np.ndarray, table: np.ndarray, lengths: np.ndarray, scales: np.ndarray | None, out: np.ndarray, mode: str
 ) -> None:
-    if scales is None and table.flags.c_contiguous and table.dtype == working_dtype(table.dtype):
+    if scales is None and table.flags.c_contiguous and (is_packed(table) or table.dtype == working_dtype(table.dtype)):
         segments.by_lengths(table, lengths, out, mode, indices)
         return
     rows = widened(table[as_int64(indices)])

@@ -8,7 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from oplab_kernels.cpu.lanes import LANES, Vector, across, add, keep_first, load, maximum, minimum, store, vector_of
+from oplab_kernels.cpu.lanes import (
+    LANES,
+    Vector,
+    across,
+    add,
+    keep_first,
+    load,
+    maximum,
+    minimum,
+    store,
+    vector_of,
+    working,
+)
 from oplab_kernels.cpu.launch import loop
 from oplab_kernels.cpu.memory import prefetch
 from oplab_kernels.cpu.primitives import inlined
@@ -70,7 +82,7 @@ def _loops_for(combine: Callable[..., Any]) -> tuple[Any, Any]:
                 store(results, 0, at, vector_of(start if begin < end else 0, results.dtype))
             for top in range(begin, end, _HEIGHT):
                 for at in range(0, count, _STRIP):
-                    a = b = c = d = vector_of(start, x.dtype)
+                    a = b = c = d = vector_of(start, working(x))
                     for position in range(top, min(top + _HEIGHT, end)):
                         later = order[position + _HEIGHT] if position + _HEIGHT < order.size else position + _HEIGHT
                         for ahead in range(0, _STRIP + 1, LANES):
@@ -100,9 +112,9 @@ def fold(reduce: str, x: np.ndarray, offsets: np.ndarray, out: np.ndarray, order
     Both are contiguous matrices. After 16 terms at most, a sum goes on in float64. An empty run gives zeros.
     """
     if reduce == "max":
-        elements, rows, start = _max_elements, _max_rows, x.dtype.type(-np.inf)
+        elements, rows, start = _max_elements, _max_rows, working(x)(-np.inf)
     elif reduce == "min":
-        elements, rows, start = _min_elements, _min_rows, x.dtype.type(np.inf)
+        elements, rows, start = _min_elements, _min_rows, working(x)(np.inf)
     else:
         elements, rows, start = _sum_elements, _sum_rows, np.float64(0)
     width, settings = x.shape[1], (start, reduce == "mean")

@@ -10,7 +10,6 @@ import functools
 import hashlib
 import math
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numba
@@ -32,7 +31,6 @@ _SHORTEST_ROW = 32
 _LONG_ROW = 256
 """From here, the odd elements that an interleaved loop leaves over cost less than it saves."""
 _LOOPS_KEPT = 256
-_STAMP = b"".join(Path(str(each.__file__)).read_bytes() for each in (halves, interleaving))
 
 # How an input is read. A row is a run of the last axes, along which each input either moves or stands still.
 _WHOLE, _ALONG_ROW, _PER_ROW, _SINGLE = range(4)
@@ -112,7 +110,7 @@ def _compiled(source: str) -> Any:
     names |= {each.__name__: each for each in (tanh, offset, interleaving.interleaved)}
     exec(compile(source, __file__, "exec"), names)  # Numba caches only what claims to come from a file.
     for name in ("element", "fused"):
-        names[name].__qualname__ += "_" + hashlib.sha256(source.encode() + _STAMP).hexdigest()[:16]
+        names[name].__qualname__ += "_" + hashlib.sha256(source.encode()).hexdigest()[:16]
     # Unlike `inlined`, this lets no product and sum of two steps become one instruction, which would round once.
     register_jitable(forceinline=True, error_model="numpy", fastmath=False)(names["element"])
     return loop(names["fused"])
@@ -155,11 +153,22 @@ def prepare(chain: Chain, numbers: Sequence[float], shapes: Sequence[Shape], sha
 
     def kernel(inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> None:
         if size:
-            read = [np.broadcast_to(x, shape) if expands else x for x, expands in zip(inputs, expanded, strict=True)]
-            arrays = [*(_flat(x, writable=False) for x in read), *(_flat(y, writable=True) for y in outputs)]
-            spread(compiled, size, sum(each.nbytes for each in arrays) // 2, *layout, *arrays)
+            if any(expanded):
+                inputs = [np.broadcast_to(x, shape) if each else x for x, each in zip(inputs, expanded, strict=True)]
+            arrays = [_flat(x, writable=False) for x in inputs] + [_flat(y, writable=True) for y in outputs]
+            spread(compiled, size, 4 * size, *layout, *arrays)
 
     return kernel
+
+
+@functools.lru_cache(_LOOPS_KEPT)
+def one_step(name: str, numbers: tuple[str, ...], *arrays: tuple[np.dtype, Shape]) -> Callable[..., None] | None:
+    """`prepare` for a lone step, if there is a loop for it. The last array is its result, and numbers come as hex."""
+    (*inputs, result), (*shapes, shape) = [dtype.name for dtype, _ in arrays], [each for _, each in arrays]
+    if formula(name, inputs, result) and all(dtype.isnative for dtype, _ in arrays) and can_compile([*inputs, result]):
+        chain = Chain(tuple(inputs), (Step(name, tuple(range(len(inputs))), len(numbers), result),), (len(inputs),))
+        return prepare(chain, list(map(float.fromhex, numbers)), shapes, shape)
+    return None
 
 
 def _flat(array: np.ndarray, writable: bool) -> np.ndarray:
@@ -167,5 +176,5 @@ def _flat(array: np.ndarray, writable: bool) -> np.ndarray:
     flat = array.ravel()
     flat = flat.view(np.uint16) if flat.itemsize == 2 else flat
     if not writable:
-        flat.flags.writeable = False
+        flat.setflags(write=False)
     return flat

@@ -4,6 +4,9 @@ LLVM vectorises a plain loop well if it is long and has no maximum in it. Over r
 remainders take most of the time. Here a row's last vector is masked, so one short loop serves every length. LLVM cuts
 the vectors to whatever the processor has.
 
+Numba has no 16-bit floats, so a loop gets their bits: bfloat16 as uint16, and float16 as int16. A load makes float32
+of them, and a store rounds.
+
 Each function's Python body says what it does, and is what runs when a kernel is debugged.
 """
 
@@ -13,6 +16,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from llvmlite import ir
 from numba import types
@@ -23,7 +27,12 @@ from oplab_kernels.scalars import Real
 
 LANES = 16
 Vector = Any
+BITS_OF = {np.dtype(ml_dtypes.bfloat16): np.dtype(np.uint16), np.dtype(np.float16): np.dtype(np.int16)}
+_FLOATS_OF = {bits: floats for floats, bits in BITS_OF.items()}
 _BITS = cgutils.int32_t
+_WORDS, _SHORTS, _SINGLES, _HALVES = (
+    ir.VectorType(each, LANES) for each in (_BITS, ir.IntType(16), ir.FloatType(), ir.HalfType())
+)
 
 
 class VectorType(types.Type):
@@ -76,8 +85,35 @@ def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
 # Memory
 
 
-def _access(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple[Any, Any, Any, str, Any]:
-    """The address, whether a whole vector is left in the row, a mask of what is, and how LLVM's masked calls end."""
+def _working(array: Any) -> Any:
+    return types.float32 if isinstance(array.dtype, types.Integer) else array.dtype
+
+
+@compiled_as(lambda x: types.NumberClass(_working(x)), lambda context, *_: context.get_dummy_value())
+def working(x: np.ndarray) -> Any:
+    """The type of the numbers that are loaded from `x`."""
+    return np.float32 if x.dtype in _FLOATS_OF else x.dtype.type
+
+
+def _decoded(builder: Any, raw: Any, dtype: Any) -> Any:
+    if dtype == types.uint16:
+        return builder.bitcast(builder.shl(builder.zext(raw, _WORDS), _WORDS([16] * LANES)), _SINGLES)
+    return builder.fpext(builder.bitcast(raw, _HALVES), _SINGLES) if dtype == types.int16 else raw
+
+
+def _encoded(builder: Any, vector: Any, dtype: Any) -> Any:
+    """To the nearest, and to even. In bfloat16, the carry of that could turn a NaN into a number."""
+    if dtype != types.uint16:
+        return builder.bitcast(builder.fptrunc(vector, _HALVES), _SHORTS) if dtype == types.int16 else vector
+    one, sixteen, under_half, quiet = (_WORDS([each] * LANES) for each in (1, 16, 0x7FFF, 0x400000))
+    bits = builder.bitcast(vector, _WORDS)
+    rounded = builder.add(builder.add(bits, under_half), builder.and_(builder.lshr(bits, sixteen), one))
+    chosen = builder.select(builder.fcmp_unordered("uno", vector, vector), builder.or_(bits, quiet), rounded)
+    return builder.trunc(builder.lshr(chosen, sixteen), _SHORTS)
+
+
+def _access(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple[Any, Any, Any, Any, str]:
+    """The stored type, its address, whether a whole vector is left, a mask of what is, and how masked calls end."""
     kind = signature.args[0]
     array = context.make_array(kind)(context, builder, arguments[0])
     row, at = (context.cast(builder, arguments[i], signature.args[i], types.intp) for i in (1, 2))
@@ -88,33 +124,35 @@ def _access(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple
             context.call_conv.return_user_exc(builder, IndexError, ("vector is out of bounds",))
     pointer, left = builder.gep(array.data, [builder.add(builder.mul(row, width), at)]), builder.sub(width, at)
     vector = context.get_value_type(VectorType(kind.dtype))
-    is_whole = builder.icmp_signed(">=", left, left.type(LANES))
-    suffix, alignment = f"v{LANES}f{kind.dtype.bitwidth}.p0", _BITS(1)
-    return builder.bitcast(pointer, vector.as_pointer()), is_whole, _lanes_below(builder, left), suffix, alignment
+    is_whole, suffix = builder.icmp_signed(">=", left, left.type(LANES)), f"v{LANES}{vector.element.intrinsic_name}.p0"
+    return vector, builder.bitcast(pointer, vector.as_pointer()), is_whole, _lanes_below(builder, left), suffix
 
 
 def _load(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    pointer, is_whole, mask, suffix, alignment = _access(context, builder, signature, arguments)
+    (stored, pointer, is_whole, mask, suffix), dtype = (
+        _access(context, builder, signature, arguments),
+        signature.args[0].dtype,
+    )
     fill = _converted(context, builder, arguments[3], signature.args[3], signature.return_type)
     result = cgutils.alloca_once(builder, fill.type)
     with builder.if_else(is_whole, likely=True) as (whole, part):
         with whole:
-            builder.store(builder.load(pointer, align=1), result)
+            builder.store(_decoded(builder, builder.load(pointer, align=1), dtype), result)
         with part:
-            builder.store(
-                _call(builder, f"llvm.masked.load.{suffix}", fill.type, pointer, alignment, mask, fill), result
-            )
+            raw = _call(builder, f"llvm.masked.load.{suffix}", stored, pointer, _BITS(1), mask, stored(None))
+            builder.store(builder.select(mask, _decoded(builder, raw, dtype), fill), result)
     return builder.load(result)
 
 
 def _store(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    pointer, is_whole, mask, suffix, alignment = _access(context, builder, signature, arguments)
-    vector = _converted(context, builder, arguments[3], signature.args[3], VectorType(signature.args[0].dtype))
+    (_, pointer, is_whole, mask, suffix), out = _access(context, builder, signature, arguments), signature.args[0]
+    vector = _converted(context, builder, arguments[3], signature.args[3], VectorType(_working(out)))
+    raw = _encoded(builder, vector, out.dtype)
     with builder.if_else(is_whole, likely=True) as (whole, part):
         with whole:
-            builder.store(vector, pointer, align=1)
+            builder.store(raw, pointer, align=1)
         with part:
-            _call(builder, f"llvm.masked.store.{suffix}", ir.VoidType(), vector, pointer, alignment, mask)
+            _call(builder, f"llvm.masked.store.{suffix}", ir.VoidType(), raw, pointer, _BITS(1), mask)
     return context.get_dummy_value()
 
 
@@ -122,16 +160,25 @@ def _is_matrix(x: Any) -> bool:
     return bool(x.ndim == 2 and x.layout == "C")
 
 
-@compiled_as(lambda x, row, at, fill: VectorType(x.dtype) if _is_matrix(x) else None, _load)
+def _as_floats(x: np.ndarray) -> np.ndarray:
+    return x.view(_FLOATS_OF.get(x.dtype, x.dtype))
+
+
+@compiled_as(lambda x, row, at, fill: VectorType(_working(x)) if _is_matrix(x) else None, _load)
 def load(x: np.ndarray, row: int, at: int, fill: Real) -> Vector:
     """From a C-contiguous matrix, with `fill` in the lanes past the end of the row."""
-    return np.concatenate([x[row, at : at + LANES], np.full(LANES, fill, x.dtype)])[:LANES]
+    return np.concatenate([_as_floats(x)[row, at : at + LANES], np.full(LANES, fill, working(x))])[:LANES]
 
 
 @compiled_as(lambda out, row, at, vector: types.none if _is_matrix(out) else None, _store)
 def store(out: np.ndarray, row: int, at: int, vector: Vector) -> None:
     """Lanes past the end of the row are dropped."""
-    out[row, at : at + LANES] = vector[: max(out.shape[1] - at, 0)]
+    _as_floats(out)[row, at : at + LANES] = vector[: max(out.shape[1] - at, 0)]
+
+
+@compiled_as(lambda vector: vector.dtype, lambda _, builder, __, given: builder.extract_element(given[0], _BITS(0)))
+def first_lane(vector: Vector) -> Real:
+    return vector[0]
 
 
 def _first(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -216,6 +263,19 @@ def maximum(a: Vector | Real, b: Vector | Real) -> Vector | Real:
 @compiled_as(_vector_or_number, _lanewise(_choosing("<", keeps_nan=True)))
 def minimum(a: Vector | Real, b: Vector | Real) -> Vector | Real:
     return np.minimum(a, b)
+
+
+def _sign(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    (result,) = (vector,) = arguments
+    for comparison, value in ((">", 1), ("<", -1)):
+        is_so = builder.fcmp_ordered(comparison, vector, vector.type(None))
+        result = builder.select(is_so, vector.type([value] * LANES), result)
+    return result
+
+
+@compiled_as(lambda vector: vector, _sign)
+def sign(vector: Vector) -> Vector:
+    return np.sign(vector)
 
 
 def _across(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

@@ -15,11 +15,15 @@ import numpy as np
 
 from oplab_kernels.cpu import buffers, halves
 from oplab_kernels.cpu.cache import cached
+from oplab_kernels.cpu.lanes import LANES, load, store
+from oplab_kernels.cpu.threads import spread
 
 # Numba notices edits to a loop's own file only, so the helpers that loops inline are made part of each cache's name.
-_HELPERS = ("../scalars.py", "lanes.py", "memory.py", "primitives.py", "rows.py")
+_HELPERS = ("../scalars.py", "halves.py", "interleaving.py", "lanes.py", "memory.py", "primitives.py", "rows.py")
 _STAMP = zlib.crc32(b"".join((Path(__file__).parent / helper).read_bytes() for helper in _HELPERS))
 
+_LEAST_CONVERTED = 1 << 12
+"""Elements. For fewer, a call of a loop takes longer than NumPy."""
 _QUIET = contextvars.Context()
 _QUIET.run(np.seterr, all="ignore")
 
@@ -50,10 +54,28 @@ def working_dtype(dtype: np.dtype) -> np.dtype:
     return np.dtype(np.float32) if dtype.itemsize == 2 and dtype.kind not in "iu" else dtype.newbyteorder("=")
 
 
+@loop
+def _convert(first: int, last: int, x: np.ndarray, out: np.ndarray) -> None:
+    for at in range(first * LANES, last * LANES, LANES):
+        store(out, 0, at, load(x, 0, at, 0))
+
+
+def convert(x: np.ndarray, out: np.ndarray) -> bool:
+    """Between float32 and 16 bits, which NumPy does an element at a time. False if these two are not such a pair."""
+    half, single = (x, out) if x.itemsize == 2 else (out, x)
+    if out.size < _LEAST_CONVERTED or single.dtype != np.float32 or not halves.has_instructions(half.dtype):
+        return False
+    if not (x.shape == out.shape and x.flags.c_contiguous and out.flags.c_contiguous):
+        return False
+    rows = [(halves.bits_of(each) if each is half else each).reshape(1, -1) for each in (x, out)]
+    spread(_convert, -(-out.size // LANES), half.nbytes, *rows)
+    return True
+
+
 def widened(array: np.ndarray) -> np.ndarray:
     """`array`, contiguous and in its working dtype."""
     dtype = working_dtype(array.dtype)
-    if array.itemsize == 2 and halves.convert(array, wide := buffers.empty(array.shape, dtype)):
+    if array.itemsize == 2 and convert(array, wide := buffers.empty(array.shape, dtype)):
         return wide
     return np.asarray(array, dtype, order="C")
 
@@ -64,8 +86,19 @@ def wide_output(out: np.ndarray) -> np.ndarray:
     return out if dtype == out.dtype else buffers.empty(out.shape, dtype)
 
 
+def loadable(array: np.ndarray) -> np.ndarray:
+    """`widened`, for a loop that reads by `lanes.load`, and so needs no copy of 16 bits."""
+    return halves.bits_of(array) if array.itemsize == 2 and halves.is_packed(array) else widened(array)
+
+
+def storable(out: np.ndarray) -> np.ndarray:
+    """`wide_output`, for a loop that writes by `lanes.store`."""
+    return halves.bits_of(out) if out.itemsize == 2 and halves.is_packed(out) else wide_output(out)
+
+
 def narrow(result: np.ndarray, out: np.ndarray) -> None:
-    if result is not out and not (result.shape == out.shape and halves.convert(result, out)):
+    is_there = result is out or (result.dtype.kind in "iu" and halves.is_packed(out))
+    if not is_there and not convert(result, out):
         quietly(np.copyto, out, result, "unsafe")
 
 

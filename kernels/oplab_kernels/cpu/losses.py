@@ -5,8 +5,19 @@ from __future__ import annotations
 import numpy as np
 
 from oplab_kernels.cpu import elementwise
-from oplab_kernels.cpu.launch import around, as_int64, loop, narrow, quietly, wide_output, widened
-from oplab_kernels.cpu.rows import add_powers, row_maximum, scale_row
+from oplab_kernels.cpu.launch import (
+    around,
+    as_int64,
+    loadable,
+    loop,
+    narrow,
+    quietly,
+    storable,
+    wide_output,
+    widened,
+    working_dtype,
+)
+from oplab_kernels.cpu.rows import add_powers, row_maximum, spare_row, store_scaled
 from oplab_kernels.cpu.softmax import softmax
 from oplab_kernels.cpu.threads import spread
 from oplab_kernels.scalars import ONE, ZERO, softplus
@@ -16,21 +27,21 @@ from oplab_kernels.scalars import ONE, ZERO, softplus
 def _backward_rows(
     first: int, last: int, scale: np.ndarray, x: np.ndarray, classes: np.ndarray, out: np.ndarray
 ) -> None:
-    top = row_maximum(x, first) if first < last else ZERO
+    powers, top = spare_row(x), row_maximum(x, first) if first < last else ZERO
     for row in range(first, last):
-        share, top = 1 / add_powers(x, row, top, out), row_maximum(x, min(row + 1, last - 1))
-        chosen = (out[row, classes[row]] * share - 1) * scale[row]
-        scale_row(out, row, share * scale[row])
-        out[row, classes[row]] = chosen
+        total, top = add_powers(x, row, top, powers), row_maximum(x, min(row + 1, last - 1))
+        powers[0, classes[row]] -= total
+        store_scaled(out, row, powers, scale[row] / total)
 
 
 def cross_entropy_backward(scale: np.ndarray, x: np.ndarray, classes: np.ndarray, out: np.ndarray, axis: int) -> None:
-    result, (outer, size, inner) = wide_output(out), around(x.shape, axis)
-    scale, classes = quietly(np.array, scale, result.dtype, order="C").ravel(), as_int64(classes)
+    outer, size, inner = around(x.shape, axis)
+    scale, classes = quietly(np.array, scale, working_dtype(out.dtype), order="C").ravel(), as_int64(classes)
     if inner == 1:
-        rows = widened(x).reshape(outer, size)
-        spread(_backward_rows, outer, result.nbytes, scale, rows, classes, result.reshape(outer, size))
+        rows, result = loadable(x).reshape(outer, size), storable(out)
+        spread(_backward_rows, outer, 4 * x.size, scale, rows, classes, result.reshape(outer, size))
     else:
+        result = wide_output(out)
         softmax(x, result, axis)
         blocks = result.reshape(outer, size, inner)
         blocks[np.arange(outer)[:, None], classes.reshape(outer, inner), np.arange(inner)] -= 1

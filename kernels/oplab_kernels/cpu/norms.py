@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from oplab_kernels.cpu.lanes import LANES, Vector, across, add, load, store, vector_of
-from oplab_kernels.cpu.launch import loop, narrow, quietly, wide_output, widened, working_dtype
+from oplab_kernels.cpu.lanes import LANES, Vector, across, add, first_lane, load, store, vector_of, working
+from oplab_kernels.cpu.launch import loadable, loop, narrow, quietly, storable, widened, working_dtype
 from oplab_kernels.cpu.memory import prefetch
 from oplab_kernels.cpu.primitives import inlined
 from oplab_kernels.cpu.threads import spread
@@ -28,7 +28,7 @@ def _statistics(x: Array, row: int, eps: float, centered: bool, upcoming: Array)
 
     The sums are taken around a guess at the mean. For float32, any element will do, as float64 has digits to spare.
     """
-    size, guess = x.shape[1], np.float64(x[row, 0] if centered else 0)
+    size, guess = x.shape[1], np.float64(first_lane(load(x, row, 0, 0)) if centered else 0)
     if centered and x.itemsize == 8:
         total = vector_of(0, np.float64)
         for at in range(0, size, LANES):
@@ -47,7 +47,7 @@ def _statistics(x: Array, row: int, eps: float, centered: bool, upcoming: Array)
 @inlined
 def _normal(x: Array, row: int, at: int, mean: float, scale: float) -> Vector:
     """The mean is subtracted in two parts. Rounded once, it would shift the whole row, and sums would show it."""
-    rounded = x.dtype.type(mean)
+    rounded = working(x)(mean)
     return (load(x, row, at, rounded) - rounded) * scale + (rounded - mean) * scale
 
 
@@ -88,14 +88,14 @@ def norm(
     if not out.size:
         return
     _, channels, run = grouping
-    rows, result = widened(x).reshape(-1, channels * run), wide_output(out)
+    rows, result = loadable(x).reshape(-1, channels * run), storable(out)
     parameters = _parameter(weight, 1, grouping, x), _parameter(bias, 0, grouping, x)
     if run == 1:
         operands = rows, *parameters, result.reshape(rows.shape)
-        spread(_by_column, len(rows), rows.nbytes, *operands, float(eps), bool(centered))
+        spread(_by_column, len(rows), 4 * rows.size, *operands, float(eps), bool(centered))
     else:
         runs = rows.reshape(-1, run)
-        spread(_by_run, len(rows), rows.nbytes, rows, runs, *parameters, result.reshape(runs.shape), float(eps))
+        spread(_by_run, len(rows), 4 * rows.size, rows, runs, *parameters, result.reshape(runs.shape), float(eps))
     narrow(result, out)
 
 
@@ -107,7 +107,7 @@ def norm(
 def _backward_by_column(
     first: int, last: int, grad: Array, x: Array, weight: Array, out: Array, sums: Array, eps: float, centered: bool
 ) -> None:
-    (groups, size), recent = weight.shape, np.empty(sums.shape[1:], x.dtype)
+    (groups, size), recent = weight.shape, np.empty(sums.shape[1:], working(x))
     recent.fill(0)
     for band in range(first, last):
         start, stop = len(x) * band // len(sums), len(x) * (band + 1) // len(sums)
@@ -116,7 +116,7 @@ def _backward_by_column(
             # A row ahead, so that the processor has other work while it waits for a root.
             (mean, scale), group = upcoming, row % groups if groups > 1 else 0
             upcoming = _statistics(x, min(row + 1, stop - 1), eps, centered, grad)
-            levels, slopes = vector_of(0, x.dtype), vector_of(0, x.dtype)
+            levels, slopes = vector_of(0, working(x)), vector_of(0, working(x))
             for at in range(0, size, LANES):
                 prefetch(out, row * size + at)
                 plain, factor = load(grad, row, at, 0), load(weight, group, at, 0)
@@ -149,7 +149,7 @@ def _backward_by_run(
             (mean, scale), group, level, slope = _statistics(x, row, eps, True, grad), row % groups, 0.0, 0.0
             for channel in range(channels):
                 run = row * channels + channel
-                plains, aligneds = vector_of(0, x.dtype), vector_of(0, x.dtype)
+                plains, aligneds = vector_of(0, working(x)), vector_of(0, working(x))
                 for at in range(0, size, LANES):
                     prefetch(out, run * size + at)
                     plains += load(grad, run, at, 0)
@@ -184,15 +184,15 @@ def norm_backward(
             out.fill(0)
         return
     groups, channels, run = grouping
-    rows, result = widened(x).reshape(-1, channels * run), wide_output(by_x)
-    grad, runs, target = (each.reshape(-1, run if run > 1 else channels) for each in (widened(grad), rows, result))
+    rows, result = loadable(x).reshape(-1, channels * run), storable(by_x)
+    grad, runs, target = (each.reshape(-1, run if run > 1 else channels) for each in (loadable(grad), rows, result))
     bands = min(_BANDS, len(rows), max(len(rows) * run // (groups * _LEAST_BAND), 1))
     sums = np.zeros((bands, 2 * groups, channels))
     rest = _parameter(weight, 1, grouping, x), target, sums, float(eps)
     if run == 1:
-        spread(_backward_by_column, bands, 2 * rows.nbytes, grad, rows, *rest, bool(centered))
+        spread(_backward_by_column, bands, 8 * rows.size, grad, rows, *rest, bool(centered))
     else:
-        spread(_backward_by_run, bands, 2 * rows.nbytes, grad, rows, runs, *rest)
+        spread(_backward_by_run, bands, 8 * rows.size, grad, rows, runs, *rest)
     narrow(result, by_x)
     for out, total in zip(by_parameters, quietly(np.add.reduce, sums).reshape(2, -1), strict=True):
         narrow(total.reshape(out.shape), out)

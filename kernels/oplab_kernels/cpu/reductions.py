@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from oplab_kernels.cpu.folds import fold
-from oplab_kernels.cpu.launch import around, as_int64, loop, narrow, quietly, wide_output, widened
+from oplab_kernels.cpu.launch import around, as_int64, loadable, loop, narrow, quietly, wide_output, widened
 from oplab_kernels.cpu.threads import spread
 
 _LEAST_COUNTED = 1 << 14
@@ -28,8 +28,8 @@ def _fold(reduce: str, x: np.ndarray, out: np.ndarray, axes: tuple[int, ...]) ->
     if not x.size:
         out.fill(np.nan if reduce == "mean" else 0)
         return
-    rows, result = widened(x).reshape(outer * size, inner), wide_output(out)
-    pieces = min(_PIECES // outer, rows.nbytes // outer // _LEAST_PIECE, size // 64)
+    rows, result = loadable(x).reshape(outer * size, inner), wide_output(out)
+    pieces = min(_PIECES // outer, 4 * rows.size // outer // _LEAST_PIECE, size // 64)
     if pieces < 2:
         fold(reduce, rows, np.arange(0, len(rows) + 1, size), result.reshape(outer, inner))
     else:

@@ -7,13 +7,13 @@ import math
 import numpy as np
 
 from oplab_kernels.cpu.folds import IN_ORDER, fold
-from oplab_kernels.cpu.launch import as_int64, loop, narrow, offsets_of, wide_output, widened
+from oplab_kernels.cpu.launch import as_int64, loadable, loop, narrow, offsets_of, wide_output
 
 
 def by_lengths(x: np.ndarray, lengths: np.ndarray, out: np.ndarray, reduce: str, order: np.ndarray = IN_ORDER) -> None:
     """Reduces consecutive runs of the rows of `x`, or of the rows that `order` names, by "sum", "mean" or "max"."""
     width, result = math.prod(x.shape[1:]), wide_output(out)
-    rows = widened(x).reshape(len(x), width)
+    rows = loadable(x).reshape(len(x), width)
     fold(reduce, rows, offsets_of(lengths), result.reshape(len(out), width), as_int64(order))
     narrow(result, out)
 

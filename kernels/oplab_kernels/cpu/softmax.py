@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from oplab_kernels.cpu.lanes import LANES, across, add, larger, load, store, vector_of
-from oplab_kernels.cpu.launch import around, as_int64, loop, narrow, wide_output, widened, working_dtype
+from oplab_kernels.cpu.lanes import LANES, across, add, first_lane, larger, load, store, vector_of, working
+from oplab_kernels.cpu.launch import around, as_int64, loadable, loop, narrow, wide_output, widened, working_dtype
 from oplab_kernels.cpu.memory import prefetch
-from oplab_kernels.cpu.rows import add_powers, along_rows, inner_product, row_maximum, scale_row
+from oplab_kernels.cpu.rows import add_powers, along_rows, inner_product, row_maximum, spare_row, store_scaled
 from oplab_kernels.cpu.threads import spread
 from oplab_kernels.scalars import ZERO, decay, exp
 
@@ -20,8 +20,10 @@ _LEAST_COLUMNS = 16
 
 @loop
 def _softmax_rows(first: int, last: int, x: np.ndarray, out: np.ndarray) -> None:
+    powers, upcoming = spare_row(x), row_maximum(x, first) if first < last else ZERO
     for row in range(first, last):
-        scale_row(out, row, 1 / add_powers(x, row, row_maximum(x, row), out))
+        share, upcoming = 1 / add_powers(x, row, upcoming, powers), row_maximum(x, min(row + 1, last - 1))
+        store_scaled(out, row, powers, share)
 
 
 @loop
@@ -30,10 +32,10 @@ def _log_softmax_rows(first: int, last: int, x: np.ndarray, classes: np.ndarray,
     upcoming = row_maximum(x, first) if first < last else ZERO
     for row in range(first, last):
         total = add_powers(x, row, top := upcoming, None)
-        upcoming, log_total = row_maximum(x, min(row + 1, last - 1)), np.log(x.dtype.type(total))
+        upcoming, log_total = row_maximum(x, min(row + 1, last - 1)), np.log(working(x)(total))
         # `top` comes off first: were it large, it would swallow `log_total`.
         if classes.size:
-            out[row, 0] = (x[row, classes[row]] - top) - log_total
+            out[row, 0] = (first_lane(load(x, row, classes[row], 0)) - top) - log_total
         else:
             for at in range(0, x.shape[1], LANES):
                 store(out, row, at, (load(x, row, at, 0) - top) - log_total)
@@ -90,7 +92,7 @@ def log_likelihoods(x: np.ndarray, classes: np.ndarray, axis: int) -> np.ndarray
     """The log-softmax of each sample at its class, in the working dtype. The other classes' are never stored."""
     (outer, size, inner), picked = around(x.shape, axis), np.empty(classes.shape, working_dtype(x.dtype))
     if inner < _LEAST_COLUMNS:
-        rows = widened(x.reshape(outer, size, inner).swapaxes(1, 2)).reshape(-1, size)
+        rows = loadable(x.reshape(outer, size, inner).swapaxes(1, 2)).reshape(-1, size)
         spread(_log_softmax_rows, len(rows), rows.nbytes, rows, as_int64(classes), picked.reshape(-1, 1))
     else:
         blocks = widened(x).reshape(outer, size, inner)

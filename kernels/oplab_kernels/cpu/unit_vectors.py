@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from oplab_kernels.cpu.lanes import LANES, across, add, larger, load, store, vector_of
+from oplab_kernels.cpu.lanes import LANES, across, add, larger, load, sign, store, vector_of
 from oplab_kernels.cpu.launch import loop
 from oplab_kernels.cpu.primitives import inlined
 from oplab_kernels.cpu.rows import along_rows, inner_product
@@ -43,8 +43,10 @@ def _normalize_backward(
         length = _length(x, row, euclidean)
         scale = 1 / larger(eps, length)
         along = 0.0 if length < eps else inner_product(grad, x, row) * scale * (scale if euclidean else 1.0)
-        for i in range(x.shape[1]):
-            out[row, i] = (grad[row, i] - along * (x[row, i] if euclidean else np.sign(x[row, i]))) * scale
+        for at in range(0, x.shape[1], LANES):
+            values = vector_of(load(x, row, at, 0), np.float64)
+            slopes = values if euclidean else sign(values)
+            store(out, row, at, (load(grad, row, at, 0) - slopes * along) * scale)
 
 
 def normalize_backward(grad: np.ndarray, x: np.ndarray, out: np.ndarray, p: float, axis: int, eps: float) -> None:

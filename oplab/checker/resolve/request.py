@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any
 
+from oplab.checker.backends.lookup import is_triton_kernel
 from oplab.checker.model import settings
 from oplab.checker.model.case import VARIATIONS, Case, Effort
 from oplab.checker.model.precision import DECLARED
@@ -54,7 +55,8 @@ class Request:
 
     def __post_init__(self) -> None:
         for name in ("target", "reference", "backward", "reference_backward"):
-            if not callable(value := getattr(self, name)) and (value is not None or name == "target"):
+            value = getattr(self, name)
+            if not (callable(value) or (is_triton_kernel(value) if name == "target" else value is None)):
                 raise DefinitionError(
                     f"check: {name} must be a function, got {type(value).__name__}; pass it without calling it"
                 )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -17,7 +17,7 @@ class NumPy(Library):
     def reduce(self, value: Any) -> Any:
         return c_libraries.reduce(value)
 
-    def setup(self, functions: Collection[Any], names: Collection[str]) -> list[Callable[[], Any]]:
+    def random_state(self) -> list[Callable[[], Any]]:
         return [partial(_seed, random.getstate(), np.random.get_state())]  # noqa: NPY002
 
 

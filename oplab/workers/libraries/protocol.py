@@ -19,5 +19,9 @@ class Library:
         """What a worker must call for these functions, which look up these names, to behave as they do here."""
         return []
 
+    def random_state(self) -> list[Callable[[], Any]]:
+        """What a worker must call to draw the numbers that would be drawn here."""
+        return []
+
     def warm_up(self) -> None:
         """After a crash, does what each next worker would wait for. It starts no thread or device."""

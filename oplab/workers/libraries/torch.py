@@ -49,6 +49,9 @@ class Torch(Library):
             raise Unsendable(f"the PyTorch mode {active[0]} is active")
         return [partial(_require_kernels, _python_kernels()), *_settings(), partial(len, named)]
 
+    def random_state(self) -> list[Callable[[], Any]]:
+        return [partial(torch.set_rng_state, torch.get_rng_state())]
+
     def warm_up(self) -> None:
         importlib.import_module("torch._dynamo")  # A first backward or custom operator imports most of it.
 
@@ -68,7 +71,6 @@ def _settings() -> list[Callable[[], Any]]:
     calls = [
         partial(torch.set_default_dtype, torch.get_default_dtype()),
         partial(torch.set_grad_enabled, torch.is_grad_enabled()),
-        partial(torch.set_rng_state, torch.get_rng_state()),
         partial(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled()),
         partial(_set_threads, torch.get_num_threads()),
         partial(_load, sorted(torch.ops.loaded_libraries)),
