@@ -1,8 +1,8 @@
 """Operands and results nest: an entry is a tensor, a list or tuple of entries, or `None` for one left out.
 
 optree walks them. It is told to leave dicts whole, as no graph file or gradient can hold one, so that a dict is refused
-like anything else that is not a tensor. The checker, which takes them, makes each a `Record` first. The usual cases, a bare
-tensor and a flat sequence, are answered here, which saves microseconds.
+like anything else that is not a tensor. The checker, which takes them, makes each a `Record` first. The usual cases,
+a bare tensor and a flat sequence, are answered here, which saves microseconds.
 """
 
 from __future__ import annotations

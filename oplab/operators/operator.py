@@ -149,7 +149,7 @@ class Operator(Displayed):
         """A call's inputs, and all its attributes with defaults filled in."""
         count = len(self.input_names)
         given = dict(zip(self.attributes, args[count:], strict=False), **kwargs) if len(args) > count else kwargs
-        inputs = args[:count] + self._defaults[len(args) :]
+        inputs = (*args[:count], *self._defaults[len(args) :])
         if len(given) == len(kwargs) + max(len(args) - count, 0) and given.keys() <= self.attributes.keys():
             attrs = {**self.attributes, **given}
             if id(REQUIRED) not in map(id, (*inputs, *attrs.values())):

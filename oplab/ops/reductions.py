@@ -141,7 +141,8 @@ def _(x: TensorType, like: TensorType, axis: Any, keepdims: Any, average: Any) -
 
 @unreduce.kernel("cpu")
 def _(x: Array, like: Array, out: Array, axis: Axes, average: bool) -> None:
-    kept = x.reshape(reduced_shape(like.shape, axis, True))  # type: ignore[arg-type]
+    axes = axes_of(axis, like.ndim)
+    kept = x.reshape([1 if at in axes else size for at, size in enumerate(like.shape)])
     cpu.elementwise.copy(kept / np.float64(_count(like, axis)) if average and out.size else kept, out)
 
 
@@ -195,9 +196,14 @@ def _(x: Array, out: Array, axis: Axes) -> None:
 @min.gradient
 def _(grad: Tensor, out: Tensor, inputs: tuple[Tensor], axis: Axes, keepdims: bool) -> Gradients:
     (x,) = inputs
-    chosen = ops.equal(x, unreduce(out, x, axis, keepdims))
+    axes = axes_of(axis, len(x.shape))
+
+    def kept(each: Tensor) -> Tensor:
+        return each if keepdims or not each.shape else ops.expand_dims(each, axes)
+
+    chosen = ops.equal(x, kept(out))
     share = ops.divide(grad, ops.cast(sum(chosen, axis, keepdims), str(grad.dtype)))
-    return (ops.where(chosen, unreduce(share, x, axis, keepdims), 0),)
+    return (ops.where(chosen, kept(share), 0),)
 
 
 @reduction(FLOATS, nonfinite=True)

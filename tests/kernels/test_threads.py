@@ -1,13 +1,16 @@
 """Large inputs take paths that a check's small ones do not: threads, bands, tiles, pieces and streaming."""
 
+import itertools
 import multiprocessing
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from oplab_kernels.cpu import joining, memory, reductions, threads
+from oplab_kernels.cpu import copies, halves, joining, memory, reductions, threads
+from oplab_kernels.cpu.launch import loop
 
+import oplab
 from oplab import ops
 from oplab.nesting import leaves
 
@@ -24,6 +27,9 @@ CALLS = {
     "add": (ops.add, X, X[0]),
     "add_padding": (ops.add_padding, X, LENGTHS, X[0], X[1]),
     "add_padding streamed": (ops.add_padding, ALIGNED, LENGTHS, ALIGNED[0], ALIGNED[1]),
+    "broadcast_to rows": (ops.broadcast_to, CUBE[:, :1].copy(), (30, 50, 37)),
+    "broadcast_to columns": (ops.broadcast_to, IDS[:, None], (1500, 37)),
+    "broadcast_to axes that are apart": (ops.broadcast_to, X[:50, :1].copy(), (30, 50, 37)),
     "cast": (ops.cast, X.T, "float64"),
     "concatenate columns": (ops.concatenate, [X, X[:, :0], X[:, :5]], 1),
     "concatenate columns streamed": (ops.concatenate, [ALIGNED, X[:, :0], X[:, :4]], 1),
@@ -56,6 +62,7 @@ CALLS = {
     "softmax of columns": (ops.softmax, CUBE, 1),
     "softmax of long rows": (ops.softmax, X.reshape(5, -1)),
     "softmax of rows": (ops.softmax, X),
+    "split into single columns": (ops.split, X.reshape(-1, 3), (1, 2), 1),
     "split": (ops.split, X, (3, 20), 1),
     "sum of all": (ops.sum, X / 100),
     "sum of columns": (ops.sum, X.reshape(3, -1), 0),
@@ -71,6 +78,7 @@ CALLS = {
 def threaded(monkeypatch):
     monkeypatch.setattr(threads, "COUNT", 7)
     monkeypatch.setattr(threads, "BYTES_PER_THREAD", 64)
+    monkeypatch.setattr(copies, "BYTES_PER_THREAD", 64)
     monkeypatch.setattr(joining, "_BAND_BYTES", 1000)
     monkeypatch.setattr(joining, "_INTERLEAVED_BYTES", 1000)
     monkeypatch.setattr(memory, "STREAMED_BYTES", 1000)
@@ -121,6 +129,53 @@ def test_small_work_stays_on_the_calling_thread():
 def test_an_error_on_another_thread_reaches_the_caller():
     with pytest.raises(ZeroDivisionError):
         threads.spread(lambda first, last: 1 / (last - 100), 100, 10**6)
+
+
+@loop
+def allocating(first, last, sizes, out):
+    for i in range(first, last):
+        out[i] = np.empty(sizes[i], np.uint8).ctypes.data != 0
+
+
+@pytest.mark.usefixtures("threaded")
+def test_a_compiled_loop_runs_each_item_or_raises_and_leaves_the_threads_usable():
+    sizes, out = np.r_[np.ones(99, int), 2**60], np.zeros(100, bool)
+    with pytest.raises(MemoryError):
+        threads.spread(allocating, 100, 10**6, sizes, out)
+    threads.spread(allocating, 99, 10**6, sizes, out := np.zeros(100, bool))
+    assert out.tolist() == [True] * 99 + [False]
+
+
+def with_gradients(operator, *arguments):
+    def called(x, *rest):
+        y, pullback = oplab.vjp(lambda x: operator(x, *rest), x)
+        return y, *pullback(y)
+
+    return called, *arguments
+
+
+PACKED = {
+    "softmax": with_gradients(ops.softmax, X),
+    "log_softmax": with_gradients(ops.log_softmax, X),
+    "cross_entropy": with_gradients(ops.cross_entropy, X, IDS % 37),
+    "layer_norm": with_gradients(ops.layer_norm, X, X[0], X[1]),
+    "group_norm": (ops.group_norm, CUBE, X[:50, 0], X[:50, 1], 5),
+    "normalize": with_gradients(ops.normalize, X, 1),
+    "max": with_gradients(ops.max, X, 1),
+    "embedding_bag": (ops.embedding_bag, IDS, X, LENGTHS),
+    "gelu": with_gradients(ops.gelu, X),
+    "multiply": (ops.multiply, X, X[0]),
+}
+
+
+@pytest.mark.parametrize(("name", "dtype"), list(zip(PACKED, itertools.cycle(["bfloat16", "float16"]), strict=False)))
+def test_16_bits_give_the_same_whether_a_loop_or_a_copy_widens_them(name, dtype, monkeypatch):
+    function, *arguments = PACKED[name]
+    arguments = [each.astype(dtype) if getattr(each, "dtype", None) == X.dtype else each for each in arguments]
+    by_copy = leaves(function(*arguments))
+    monkeypatch.setattr(halves, "LEAST_PACKED", 1000)
+    for found, expected in zip(leaves(function(*arguments)), by_copy, strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])

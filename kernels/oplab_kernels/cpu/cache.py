@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -38,6 +39,11 @@ class _Cache(FunctionCache):
         with contextlib.suppress(OSError):
             self.flush()  # or a damaged index would be read again
             super().save_overload(signature, compiled)
+
+
+def stamp_of(function: Any) -> tuple[str, bytes]:
+    """Changes with the function's file."""
+    return function.__module__, hashlib.sha256(Path(function.__code__.co_filename).read_bytes()).digest()
 
 
 def cached(dispatcher: Any) -> Any:

@@ -11,6 +11,7 @@ import numpy as np
 from oplab_kernels import scalars
 from oplab_kernels.cpu import (
     buffers,
+    copies,
     fused,
     halves,
     primitives,  # noqa: F401  (it makes the scalar functions callable from loops)
@@ -111,6 +112,8 @@ def _assign(x: np.ndarray, out: np.ndarray) -> None:
 
 def copy(x: np.ndarray, out: np.ndarray) -> None:
     """Fills `out` with `x`, broadcast and cast."""
+    if copies.broadcast(x, out):
+        return
     if x.itemsize == 2 and x.dtype == out.dtype and x.dtype.kind == "V":  # ml_dtypes copies an element at a time.
         x, out = (each.view(f"u{x.itemsize}") for each in (x, out))
     if not convert(x, out):

@@ -15,6 +15,7 @@ from oplab_kernels.cpu.lanes import (
     add,
     keep_first,
     load,
+    load_whole,
     maximum,
     minimum,
     store,
@@ -37,6 +38,9 @@ _STRIP, _HEIGHT = 4 * LANES, 16
 @inlined
 def _strip(x: np.ndarray, row: int, at: int) -> tuple[Vector, ...]:
     """Four vectors, which a processor can work on side by side."""
+    if at + _STRIP <= x.shape[1]:
+        a, b = load_whole(x, row, at), load_whole(x, row, at + LANES)
+        return a, b, load_whole(x, row, at + 2 * LANES), load_whole(x, row, at + 3 * LANES)
     return (
         load(x, row, at, 0),
         load(x, row, at + LANES, 0),
@@ -84,10 +88,12 @@ def _loops_for(combine: Callable[..., Any]) -> tuple[Any, Any]:
                 for at in range(0, count, _STRIP):
                     a = b = c = d = vector_of(start, working(x))
                     for position in range(top, min(top + _HEIGHT, end)):
-                        later = order[position + _HEIGHT] if position + _HEIGHT < order.size else position + _HEIGHT
+                        row, later = position, position + _HEIGHT
+                        if order.size:
+                            row, later = order[np.uint64(row)], order[np.uint64(min(later, order.size - 1))]
                         for ahead in range(0, _STRIP + 1, LANES):
                             prefetch(x, later * width + left + at + ahead)
-                        e, f, g, h = _strip(x, order[position] if order.size else position, left + at)
+                        e, f, g, h = _strip(x, row, left + at)
                         a, b, c, d = combine(e, a), combine(f, b), combine(g, c), combine(h, d)
                     for offset, result in enumerate((a, b, c, d)):
                         place = at + offset * LANES

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from oplab_kernels.cpu.copies import copy_bytes
 from oplab_kernels.cpu.launch import as_bytes, loop
 from oplab_kernels.cpu.memory import append_bytes, copy_cells, flush, streams
 from oplab_kernels.cpu.threads import spread
@@ -19,26 +20,13 @@ _AT_ONCE = 4
 _INTERLEAVED_BYTES = 1 << 18
 """From here on, it is worth a compilation for each number and width of columns."""
 
-# Parts that lie end to end
 
-
-@loop
-def _stream(target: Bytes, at: int, source: Bytes, start: int, count: int) -> None:
-    append_bytes(target, at, source, start, count, True)
-    flush()
-
-
-def _exchange_bytes(first: int, last: int, whole: Bytes, parts: list[Bytes], joining: bool) -> None:
-    at = 0
+def _exchange_bytes(whole: Bytes, parts: list[Bytes], joining: bool) -> None:
+    """For parts that lie end to end."""
+    at, streaming = 0, streams(whole)
     for part in parts:
-        start, stop = max(at, first), min(at + part.size, last)
-        if start < stop and not joining:
-            part[start - at : stop - at] = whole[start:stop]
-        elif start < stop and streams(whole):
-            _stream(whole, start, part, start - at, stop - start)
-        elif start < stop:
-            whole[start:stop] = part[start - at : stop - at]
-        at += part.size
+        span = whole[at : (at := at + part.size)]
+        copy_bytes(part, span, streaming) if joining else copy_bytes(span, part)
 
 
 # Parts that lie side by side
@@ -63,7 +51,7 @@ def _exchange_some(
 
 def _exchange_rows(first: int, last: int, rows: int, whole: Bytes, parts: list[Bytes], joining: bool) -> None:
     """Rows go in bands that stay in the cache until every part has had its turn."""
-    height = max(_BAND_BYTES * rows // whole.size, 1) if len(parts) > _AT_ONCE else rows
+    height = max(_BAND_BYTES * rows // whole.size, 1)
     for top in range(first, last, height):
         column = 0
         for start in range(0, len(parts), _AT_ONCE):
@@ -93,27 +81,43 @@ def _interleave(first: int, last: int, out: np.ndarray, columns: tuple[np.ndarra
             out[row * np.uint64(len(columns)) + np.uint64(position)] = columns[position][row]
 
 
+@loop
+def _separate(first: int, last: int, x: np.ndarray, columns: tuple[np.ndarray, ...]) -> None:
+    for row in range(np.uint64(first), np.uint64(last)):
+        for position in range(len(columns)):
+            columns[position][row] = x[row * np.uint64(len(columns)) + np.uint64(position)]
+
+
 def _exchange_along(axis: int, array: np.ndarray, arrays: Sequence[np.ndarray], joining: bool) -> None:
     if not array.size:
         return
     rows, whole, parts = math.prod(array.shape[:axis]), as_bytes(array), list(map(as_bytes, arrays))
     if rows == 1:
-        spread(_exchange_bytes, whole.size, whole.size, whole, parts, joining)
+        _exchange_bytes(whole, parts, joining)
         return
     if not all(part.flags.writeable for part in parts):
         for part in parts:
             part.setflags(write=False)  # To Numba that is another type, and a tuple has only one.
     padded = parts + [parts[0][:0]] * (-len(parts) % _AT_ONCE)
-    if joining and len(parts) <= _AT_ONCE and whole.size >= _INTERLEAVED_BYTES:
+    if len(parts) <= _AT_ONCE and whole.size >= _INTERLEAVED_BYTES:
         widths = {part.size // rows for part in parts}
         if widths in ({1}, {2}, {4}, {8}):
             cell = f"u{widths.pop()}"
-            spread(_interleave, rows, whole.size, whole.view(cell), tuple(part.view(cell) for part in parts))
+            spread(
+                _interleave if joining else _separate,
+                rows,
+                whole.size,
+                whole.view(cell),
+                tuple(part.view(cell) for part in parts),
+            )
             return
-        if streams(whole, math.gcd(*widths)):
+        if joining and streams(whole, math.gcd(*widths)):
             spread(_stream_rows, rows, whole.size, rows, whole, *padded)
             return
-    spread(_exchange_rows, rows, whole.size, rows, whole, padded, joining)
+    if len(padded) == _AT_ONCE:
+        spread(_exchange_some, rows, whole.size, rows, whole, 0, tuple(padded), joining)
+    else:
+        spread(_exchange_rows, rows, whole.size, rows, whole, padded, joining)
 
 
 def concatenate(parts: Sequence[np.ndarray], out: np.ndarray, axis: int) -> None:

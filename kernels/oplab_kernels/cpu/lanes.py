@@ -112,6 +112,11 @@ def _encoded(builder: Any, vector: Any, dtype: Any) -> Any:
     return builder.trunc(builder.lshr(chosen, sixteen), _SHORTS)
 
 
+def _refuse(context: Any, builder: Any, is_outside: Any) -> None:
+    with builder.if_then(is_outside, likely=False):
+        context.call_conv.return_user_exc(builder, IndexError, ("vector is out of bounds",))
+
+
 def _access(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple[Any, Any, Any, Any, str]:
     """The stored type, its address, whether a whole vector is left, a mask of what is, and how masked calls end."""
     kind = signature.args[0]
@@ -120,8 +125,7 @@ def _access(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple
     height, width = cgutils.unpack_tuple(builder, array.shape)
     if context.enable_boundscheck:
         is_outside = builder.or_(builder.icmp_unsigned(">=", row, height), builder.icmp_signed("<", at, at.type(0)))
-        with builder.if_then(is_outside, likely=False):
-            context.call_conv.return_user_exc(builder, IndexError, ("vector is out of bounds",))
+        _refuse(context, builder, is_outside)
     pointer, left = builder.gep(array.data, [builder.add(builder.mul(row, width), at)]), builder.sub(width, at)
     vector = context.get_value_type(VectorType(kind.dtype))
     is_whole, suffix = builder.icmp_signed(">=", left, left.type(LANES)), f"v{LANES}{vector.element.intrinsic_name}.p0"
@@ -142,6 +146,13 @@ def _load(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             raw = _call(builder, f"llvm.masked.load.{suffix}", stored, pointer, _BITS(1), mask, stored(None))
             builder.store(builder.select(mask, _decoded(builder, raw, dtype), fill), result)
     return builder.load(result)
+
+
+def _load_whole(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    _, pointer, is_whole, _, _ = _access(context, builder, signature, arguments)
+    if context.enable_boundscheck:
+        _refuse(context, builder, builder.not_(is_whole))
+    return _decoded(builder, builder.load(pointer, align=1), signature.args[0].dtype)
 
 
 def _store(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -168,6 +179,12 @@ def _as_floats(x: np.ndarray) -> np.ndarray:
 def load(x: np.ndarray, row: int, at: int, fill: Real) -> Vector:
     """From a C-contiguous matrix, with `fill` in the lanes past the end of the row."""
     return np.concatenate([_as_floats(x)[row, at : at + LANES], np.full(LANES, fill, working(x))])[:LANES]
+
+
+@compiled_as(lambda x, row, at: VectorType(_working(x)) if _is_matrix(x) else None, _load_whole)
+def load_whole(x: np.ndarray, row: int, at: int) -> Vector:
+    """For a loop that does little else, and knows that the row goes on so far."""
+    return _as_floats(x)[row, at + np.arange(LANES)].astype(working(x))
 
 
 @compiled_as(lambda out, row, at, vector: types.none if _is_matrix(out) else None, _store)
@@ -234,7 +251,8 @@ for _stem, _name in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fd
 def _choosing(comparison: str, keeps_nan: bool = False) -> Callable[..., Any]:
     def combine(builder: Any, a: Any, b: Any) -> Any:
         chosen = builder.select(builder.fcmp_ordered(comparison, a, b), a, b)
-        return builder.select(builder.fcmp_unordered("uno", a, a), a, chosen) if keeps_nan else chosen
+        nan = a.type([np.nan] * LANES if isinstance(a.type, ir.VectorType) else np.nan)
+        return builder.select(builder.fcmp_unordered("uno", a, b), nan, chosen) if keeps_nan else chosen
 
     return combine
 

@@ -13,7 +13,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from oplab_kernels.cpu import buffers, halves
+from oplab_kernels.cpu import board, buffers, halves
 from oplab_kernels.cpu.cache import cached
 from oplab_kernels.cpu.lanes import LANES, load, store
 from oplab_kernels.cpu.threads import spread
@@ -31,7 +31,10 @@ _QUIET.run(np.seterr, all="ignore")
 def loop(function: Callable[..., Any]) -> Any:
     """Compiles on first use, and caches on disk. NaN and infinity keep their meaning."""
     function.__qualname__ += f"_{_STAMP:08x}"
-    return cached(numba.njit(nogil=True, error_model="numpy")(function))
+    compiled = cached(numba.njit(nogil=True, error_model="numpy")(function))
+    if not numba.config.DISABLE_JIT:
+        compiled.posting = functools.cache(functools.partial(board.posting, compiled))
+    return compiled
 
 
 def quietly(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:

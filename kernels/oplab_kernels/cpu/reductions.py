@@ -8,8 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from oplab_kernels.cpu import elementwise
 from oplab_kernels.cpu.folds import fold
-from oplab_kernels.cpu.launch import around, as_int64, loadable, loop, narrow, quietly, wide_output, widened
+from oplab_kernels.cpu.lanes import LANES
+from oplab_kernels.cpu.launch import around, as_int64, loadable, loop, narrow, wide_output, widened
+from oplab_kernels.cpu.memory import AHEAD, prefetch
 from oplab_kernels.cpu.threads import spread
 
 _LEAST_COUNTED = 1 << 14
@@ -20,7 +23,7 @@ _LEAST_PIECE = 1 << 20
 
 def _fold(reduce: str, x: np.ndarray, out: np.ndarray, axes: tuple[int, ...]) -> None:
     """With the ascending `axes` of `x` merged into one."""
-    size = math.prod(x.shape[axis] for axis in axes)
+    size = math.prod([x.shape[axis] for axis in axes])
     if axes and axes[-1] - axes[0] < len(axes):
         outer, inner = math.prod(x.shape[: axes[0]]), math.prod(x.shape[axes[-1] + 1 :])
     else:
@@ -85,18 +88,22 @@ def extreme(x: np.ndarray, out: np.ndarray, axes: tuple[int, ...], largest: bool
 @loop
 def _scatter_add(first: int, last: int, indices: np.ndarray, values: np.ndarray, out: np.ndarray) -> None:
     """Each thread owns a range of the target rows, so there are no races and sums keep their order."""
+    _, size, width = out.shape
     for block in range(out.shape[0]):
         for i in range(indices.size):
-            row = indices[i]
+            row, later = indices[i], indices[min(i + AHEAD, indices.size - 1)]
+            if first <= later < last:
+                for column in range(0, min(width, 8 * LANES), LANES):
+                    prefetch(out, (block * size + later) * width + column)
             if first <= row < last:
-                for column in range(out.shape[2]):
-                    out[block, row, column] += values[block, i, column]
+                for column in range(width):
+                    out[block, np.uint64(row), column] += values[block, i, column]
 
 
 def scatter_add(x: np.ndarray, indices: np.ndarray, values: np.ndarray, out: np.ndarray, axis: int) -> None:
     outer, size, inner = around(x.shape, axis)
     result = wide_output(out)
-    quietly(np.copyto, result, x)
+    elementwise.copy(x, result)
     if values.size:
         rows = widened(values).reshape(outer, indices.size, inner)
         spread(_scatter_add, size, rows.nbytes, as_int64(indices), rows, result.reshape(outer, size, inner))

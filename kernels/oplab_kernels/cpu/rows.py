@@ -17,14 +17,14 @@ _SHORT_SUM = 16 * LANES
 """So many terms are added in their own dtype, which is quicker, before they join a sum in float64."""
 
 
-def along_rows(work: Any, axis: int, out: np.ndarray, *operands: np.ndarray) -> None:
-    """Runs `work(first, last, *operands, out)` on matrices whose rows lie along `axis`."""
+def along_rows(work: Any, axis: int, out: np.ndarray, operands: list[np.ndarray], *settings: Any) -> None:
+    """Runs `work(first, last, *operands, out, *settings)` on matrices whose rows lie along `axis`."""
     if not out.size:
         return
     size, target = out.shape[axis], out.swapaxes(axis, -1)
     matrices = [loadable(operand.swapaxes(axis, -1)).reshape(-1, size) for operand in operands]
     result = storable(target) if target.flags.c_contiguous else np.empty(target.shape, working_dtype(out.dtype))
-    spread(work, out.size // size, 4 * out.size, *matrices, result.reshape(-1, size))
+    spread(work, out.size // size, 4 * out.size, *matrices, result.reshape(-1, size), *settings)
     narrow(result, target)
 
 

@@ -27,7 +27,7 @@ def _softmax_rows(first: int, last: int, x: np.ndarray, out: np.ndarray) -> None
 
 
 @loop
-def _log_softmax_rows(first: int, last: int, x: np.ndarray, classes: np.ndarray, out: np.ndarray) -> None:
+def _log_softmax_rows(first: int, last: int, x: np.ndarray, out: np.ndarray, classes: np.ndarray) -> None:
     """Whole rows or, given a class for each row, a column of just those elements."""
     upcoming = row_maximum(x, first) if first < last else ZERO
     for row in range(first, last):
@@ -79,9 +79,9 @@ def softmax(x: np.ndarray, out: np.ndarray, axis: int, logarithm: bool = False) 
         spread(_columns, shape[0], result.nbytes, *operands, logarithm)
         narrow(result, out)
     elif logarithm:
-        along_rows(lambda first, last, x, out: _log_softmax_rows(first, last, x, _EVERY_CLASS, out), axis, out, x)
+        along_rows(_log_softmax_rows, axis, out, [x], _EVERY_CLASS)
     else:
-        along_rows(_softmax_rows, axis, out, x)
+        along_rows(_softmax_rows, axis, out, [x])
 
 
 def log_softmax(x: np.ndarray, out: np.ndarray, axis: int) -> None:
@@ -93,7 +93,7 @@ def log_likelihoods(x: np.ndarray, classes: np.ndarray, axis: int) -> np.ndarray
     (outer, size, inner), picked = around(x.shape, axis), np.empty(classes.shape, working_dtype(x.dtype))
     if inner < _LEAST_COLUMNS:
         rows = loadable(x.reshape(outer, size, inner).swapaxes(1, 2)).reshape(-1, size)
-        spread(_log_softmax_rows, len(rows), rows.nbytes, rows, as_int64(classes), picked.reshape(-1, 1))
+        spread(_log_softmax_rows, len(rows), 4 * rows.size, rows, picked.reshape(-1, 1), as_int64(classes))
     else:
         blocks = widened(x).reshape(outer, size, inner)
         spread(_columns, outer, blocks.nbytes, blocks, as_int64(classes), picked.reshape(outer, 1, inner), True)
@@ -121,17 +121,17 @@ def logsumexp(x: np.ndarray, out: np.ndarray, axes: tuple[int, ...]) -> None:
 
 @loop
 def _softmax_backward(first: int, last: int, grad: np.ndarray, y: np.ndarray, out: np.ndarray) -> None:
-    size = y.shape[1]
+    size, upcoming = y.shape[1], inner_product(grad, y, first) if first < last else 0.0
     for row in range(first, last):
-        inner = inner_product(grad, y, row)
+        inner, upcoming = upcoming, inner_product(grad, y, min(row + 1, last - 1))
         for at in range(0, size, LANES):
-            prefetch(grad, (row + 1) * size + at)
-            prefetch(y, (row + 1) * size + at)
+            prefetch(grad, (row + 2) * size + at)
+            prefetch(y, (row + 2) * size + at)
             store(out, row, at, (load(grad, row, at, 0) - inner) * load(y, row, at, 0))
 
 
 def softmax_backward(grad: np.ndarray, y: np.ndarray, out: np.ndarray, axis: int) -> None:
-    along_rows(_softmax_backward, axis, out, grad, y)
+    along_rows(_softmax_backward, axis, out, [grad, y])
 
 
 @loop
@@ -148,4 +148,4 @@ def _log_softmax_backward(first: int, last: int, grad: np.ndarray, y: np.ndarray
 
 
 def log_softmax_backward(grad: np.ndarray, y: np.ndarray, out: np.ndarray, axis: int) -> None:
-    along_rows(_log_softmax_backward, axis, out, grad, y)
+    along_rows(_log_softmax_backward, axis, out, [grad, y])

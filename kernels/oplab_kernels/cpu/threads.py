@@ -4,7 +4,8 @@ A loop is an ordinary serial function over a range of items, compiled without th
 it ranges needs no second compilation, survives a fork, and is safe from several Python threads at once.
 
 Waking a thread takes as long as a loop over a megabyte. So after a job a helper watches for the next for a millisecond
-before it sleeps, and the caller watches for the helpers to end.
+before it sleeps, and the caller watches for the helpers to end. A compiled loop reaches a helper that is watching by
+the `board`. Python functions, such as those that call NumPy, go by a queue.
 """
 
 from __future__ import annotations
@@ -18,57 +19,38 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba import types
 
-from oplab_kernels.cpu.cache import cached
-from oplab_kernels.cpu.lanes import compiled_as
+from oplab_kernels.cpu import board
 
 COUNT: int = numba.config.NUMBA_NUM_THREADS
 BYTES_PER_THREAD = 1 << 17
-"""The least work that is worth handing over."""
+"""The least work that is worth handing over by the board."""
+_DEARER_BY_QUEUE = 4
 _BYTES_PER_RANGE = 1 << 21
 _RANGES_PER_THREAD = 4
-_POLLS, _POLLS_FOR_THE_GIL = 1 << 21, 1 << 13
-"""About a millisecond, and a few microseconds."""
-
-
-def _reread(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    cell = context.make_array(signature.args[0])(context, builder, arguments[0])
-    return builder.load_atomic(cell.data, "acquire", 8, typ=context.get_value_type(types.int64))
-
-
-@compiled_as(lambda cell: types.int64, _reread)
-def reread(cell: np.ndarray) -> int:
-    """A load that the compiler does not take out of a loop."""
-    return int(cell[0])
-
-
-@cached
-@numba.njit(nogil=True)
-def _watch(cell: np.ndarray, old: int) -> None:
-    """Until another thread changes the cell. That one holds the GIL a little longer, and to ask for it is to sleep."""
-    for _ in range(_POLLS):
-        if reread(cell) != old:
-            for _ in range(_POLLS_FOR_THE_GIL):
-                reread(cell)
-            return
+_board, _NO_BOARD = board.empty(), board.empty()
 
 
 class _Helper:
     def __init__(self) -> None:
-        self.jobs: SimpleQueue[_Job] = SimpleQueue()
-        self.posted = np.zeros(1, np.int64)
+        self.jobs: SimpleQueue[_Job | None] = SimpleQueue()
+        self.posted, self.is_asleep = np.zeros(1, np.int64), True
+        board.watch(_NO_BOARD, self.posted, 1)  # So it compiles here, where no fork or exit cuts it short.
         threading.Thread(target=self._serve, name="oplab", daemon=True).start()
 
-    def post(self, job: _Job) -> None:
+    def post(self, job: _Job | None) -> None:
+        """`None` only wakes it."""
+        self.is_asleep = False
         self.jobs.put(job)
         self.posted[0] += 1
 
     def _serve(self) -> None:
         while True:
-            self.jobs.get().help()
+            if job := self.jobs.get():
+                job.help()
             if self.jobs.empty():
-                _watch(self.posted, int(self.posted[0]))
+                board.watch(_board, self.posted, int(self.posted[0]))
+                self.is_asleep = self.jobs.empty()
 
 
 class _Job:
@@ -99,7 +81,7 @@ class _Job:
         list(self.ranges)
         for busy in self.helping:
             if busy.locked():
-                _watch(self.ended, int(self.ended[0]))
+                board.watch(_NO_BOARD, self.ended, int(self.ended[0]))
             with busy:
                 pass
         self.arguments = ()
@@ -108,20 +90,34 @@ class _Job:
 
 
 _helpers: list[_Helper] = []
+
+
+def _start_afresh() -> None:
+    _helpers.clear()
+    _board.fill(0)
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_helpers.clear)
+    os.register_at_fork(after_in_child=_start_afresh)
 
 
 def spread(work: Callable[..., Any], count: int, nbytes: int, *arguments: Any) -> None:
     """Calls `work(first, last, *arguments)` on ranges that cover `count` items, which amount to `nbytes`."""
-    if nbytes < 2 * BYTES_PER_THREAD or (parts := min(COUNT, count, nbytes // BYTES_PER_THREAD)) < 2:
+    posting = getattr(work, "posting", None)
+    least = BYTES_PER_THREAD if posting else BYTES_PER_THREAD * _DEARER_BY_QUEUE
+    if nbytes < 2 * least or (parts := min(COUNT, count, nbytes // least)) < 2:
         work(0, count, *arguments)
         return
     pieces = min(parts * min(_RANGES_PER_THREAD, nbytes // (parts * _BYTES_PER_RANGE) or 1), count)
-    job = _Job(work, [count * piece // pieces for piece in range(pieces + 1)], arguments)
     while len(_helpers) < parts - 1:
-        _watch(job.ended, 1)  # It compiles here, and not in a thread that a fork or an exit may cut short.
         _helpers.append(_Helper())
+    if posting:
+        for helper in _helpers[: parts - 1]:
+            if helper.is_asleep:
+                helper.post(None)
+        posting()(_board, count, pieces, *arguments)
+        return
+    job = _Job(work, [count * piece // pieces for piece in range(pieces + 1)], arguments)
     try:
         for helper in _helpers[: parts - 1]:
             helper.post(job)

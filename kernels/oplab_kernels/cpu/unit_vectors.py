@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
-
 import numpy as np
 
 from oplab_kernels.cpu.lanes import LANES, across, add, larger, load, sign, store, vector_of
@@ -24,7 +22,7 @@ def _length(x: np.ndarray, row: int, euclidean: bool) -> float:
 
 
 @loop
-def _normalize(euclidean: bool, eps: float, first: int, last: int, x: np.ndarray, out: np.ndarray) -> None:
+def _normalize(first: int, last: int, x: np.ndarray, out: np.ndarray, euclidean: bool, eps: float) -> None:
     for row in range(first, last):
         divisor = larger(eps, _length(x, row, euclidean))
         for at in range(0, x.shape[1], LANES):
@@ -32,12 +30,12 @@ def _normalize(euclidean: bool, eps: float, first: int, last: int, x: np.ndarray
 
 
 def normalize(x: np.ndarray, out: np.ndarray, p: float, axis: int, eps: float) -> None:
-    along_rows(partial(_normalize, bool(p == 2), float(eps)), axis, out, x)
+    along_rows(_normalize, axis, out, [x], bool(p == 2), float(eps))
 
 
 @loop
 def _normalize_backward(
-    euclidean: bool, eps: float, first: int, last: int, grad: np.ndarray, x: np.ndarray, out: np.ndarray
+    first: int, last: int, grad: np.ndarray, x: np.ndarray, out: np.ndarray, euclidean: bool, eps: float
 ) -> None:
     for row in range(first, last):
         length = _length(x, row, euclidean)
@@ -50,4 +48,4 @@ def _normalize_backward(
 
 
 def normalize_backward(grad: np.ndarray, x: np.ndarray, out: np.ndarray, p: float, axis: int, eps: float) -> None:
-    along_rows(partial(_normalize_backward, bool(p == 2), float(eps)), axis, out, grad, x)
+    along_rows(_normalize_backward, axis, out, [grad, x], bool(p == 2), float(eps))
