@@ -19,6 +19,7 @@ def _spare_the_collector():
     """PyTorch, JAX and Numba keep millions of objects alive, which every full collection would otherwise walk."""
     gc.collect()
     gc.freeze()
+    gc.set_threshold(200_000)  # Their compilers make so many more that small collections would take much of the time.
 
 
 class NoSkips:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import gc
 import importlib
 import mmap
 import multiprocessing
@@ -64,6 +65,7 @@ def supervise(place: str, start_method: str) -> None:
     for descriptor, name in enumerate(OUTPUTS, 1):
         os.dup2(os.open(folder / name, os.O_WRONLY | os.O_APPEND), descriptor)
     warnings.simplefilter("ignore")
+    gc.disable()  # Imports leave no garbage, and to look for it takes a fifth of their time.
     context: Any = multiprocessing.get_context(start_method)
     try:
         with Listener(authkey=pickle.load(commands)) as listener, contextlib.suppress(EOFError, OSError):
@@ -99,6 +101,8 @@ def _serve(connection: Connection, folder: Path) -> None:
 
         os.setpgid(0, 0)
         resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
+    gc.freeze()  # or each collection would walk the supervisor's objects, and so copy their pages
+    gc.enable()
     signal.signal(signal.SIGINT, signal.default_int_handler)
     faulthandler.enable(os.open(folder / STACK, os.O_WRONLY | os.O_APPEND), all_threads=False)
     warnings.simplefilter("ignore")

@@ -1,18 +1,7 @@
-import gc
-
 import pytest
 
 from oplab.checker.model import settings
 from oplab.runtime.devices import problem_with
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _collect_rarely():
-    """Numba's compiler makes so many objects that the collector would take much of its time."""
-    usual = gc.get_threshold()
-    gc.set_threshold(200_000)
-    yield
-    gc.set_threshold(*usual)
 
 
 @pytest.fixture

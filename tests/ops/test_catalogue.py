@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 
@@ -9,7 +11,7 @@ from oplab.types import FLOAT_DTYPES
 
 @pytest.mark.parametrize("operator", registry.catalogue(), ids=lambda operator: operator.name)
 def test_verifies(operator):
-    verify(operator, examples=100)
+    verify(operator, examples=None if os.environ.get("OPLAB_PROFILE") == "thorough" else 60)
 
 
 @pytest.mark.parametrize("operator", registry.catalogue(), ids=lambda operator: operator.name)

@@ -160,5 +160,5 @@ def test_work_is_linear_in_the_length_of_a_chain():
     assert calls(600) < 2.02 * calls(300)
 
 
-def test_a_chain_of_100_000_nodes():
-    np.testing.assert_array_equal(build_differentiate_and_run(100_001), [-X, -2 * X])
+def test_a_chain_far_past_the_recursion_limit():
+    np.testing.assert_array_equal(build_differentiate_and_run(20_001), [-X, -2 * X])

@@ -69,7 +69,7 @@ def test_search_knows_other_names_and_says_when_nothing_matches():
         catalogue._query.value = query
         assert words in text(catalogue._message)
         assert (query in text(catalogue._message)) == bool(words)
-        assert [label for label, _ in catalogue._list.options[:1]] == first
+        assert [label.removesuffix(" (yours)") for label, _ in catalogue._list.options[:1]] == first
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16", "float64"])

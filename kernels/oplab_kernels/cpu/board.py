@@ -159,4 +159,4 @@ def posting(loop: Any) -> Any:
     # Numba's cache would take a loop in a closure for another in each process, so it is a global of this copy.
     post = FunctionType(_post.__code__, {**globals(), "_loop": loop})
     post.__qualname__ = f"{loop.py_func.__qualname__}_{zlib.crc32(repr(stamp_of(loop.py_func)).encode()):08x}"
-    return cached(numba.njit(nogil=True)(post))
+    return cached(numba.njit(nogil=True, no_cfunc_wrapper=True)(post))

@@ -31,7 +31,7 @@ _QUIET.run(np.seterr, all="ignore")
 def loop(function: Callable[..., Any]) -> Any:
     """Compiles on first use, and caches on disk. NaN and infinity keep their meaning."""
     function.__qualname__ += f"_{_STAMP:08x}"
-    compiled = cached(numba.njit(nogil=True, error_model="numpy")(function))
+    compiled = cached(numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function))
     if not numba.config.DISABLE_JIT:
         compiled.posting = functools.cache(functools.partial(board.posting, compiled))
     return compiled

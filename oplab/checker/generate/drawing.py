@@ -11,11 +11,12 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from queue import SimpleQueue
+from types import SimpleNamespace
 from typing import Any, Generic, TypeVar
 
 from hypothesis import HealthCheck, Phase, Verbosity, given, seed, settings
 from hypothesis.errors import Flaky, Unsatisfiable
-from hypothesis.internal.conjecture.providers import AVAILABLE_PROVIDERS
+from hypothesis.internal.conjecture.providers import AVAILABLE_PROVIDERS, HypothesisProvider
 from hypothesis.strategies import SearchStrategy
 
 T = TypeVar("T")
@@ -23,7 +24,12 @@ T = TypeVar("T")
 # Under its own name, Hypothesis makes four examples in five by copying one choice of the last over another, which
 # leaves few different sizes and layouts. As an alternative backend it draws each example afresh, and shrinks as ever.
 _INDEPENDENT = "oplab-independent"
-AVAILABLE_PROVIDERS[_INDEPENDENT] = AVAILABLE_PROVIDERS["hypothesis"]
+AVAILABLE_PROVIDERS[_INDEPENDENT] = f"{__name__}._Provider"
+
+
+class _Provider(HypothesisProvider):
+    # Hypothesis would parse every module of the project for constants, for seconds. No choice is wide enough for one.
+    _local_constants: Any = SimpleNamespace(set_for_type=lambda kind: ())
 
 
 class _Failed(Exception):

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from oplab.checker.backends import poison
 from oplab.checker.backends.pytorch import draws
+from oplab.checker.backends.pytorch.modes import Mode
 from oplab.checker.backends.pytorch.tensors import NUMPY_DTYPES, bits_of, span_of
 from oplab.checker.model.constants import RESIDENT
 from oplab.checker.model.failure import Fault
@@ -24,7 +24,7 @@ _DELAY_CYCLES = 50_000_000
 """About 25 ms: longer than the host takes to finish the call."""
 
 
-class Call(TorchDispatchMode):
+class Call(Mode):
     """What `torch.empty` and its kin give starts as poison, inside margins."""
 
     supports_higher_order_operators = True

@@ -11,10 +11,10 @@ import array_api_compat.torch as xp
 import numpy as np
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from oplab.checker.backends.noise import Kind, Noise
 from oplab.checker.backends.pytorch import draws
+from oplab.checker.backends.pytorch.modes import Mode
 from oplab.checker.backends.pytorch.tensors import to_array
 from oplab.checker.backends.selections import Selection
 from oplab.checker.model.constants import RESIDENT
@@ -74,7 +74,7 @@ def noisy(noise: Noise) -> Iterator[None]:
         torch.backends.mha.set_fastpath_enabled(was_fast)
 
 
-class _Steps(TorchDispatchMode):
+class _Steps(Mode):
     def __init__(self, noise: Noise) -> None:
         super().__init__()
         self.noise = noise
