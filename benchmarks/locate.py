@@ -29,7 +29,8 @@ def cases() -> Iterator[tuple[str, Any, torch.Tensor, Any]]:
         ours.attention.fused, theirs.attention.fused = True, False
         theirs.norm1.__class__ = theirs.norm2.__class__ = PlainNorm
     yield "GPT, fused attention and norms", fast, tokens, plain
-    yield "The same in bfloat16", copy.deepcopy(fast).bfloat16(), tokens, plain
+    yield "A bfloat16 copy of the plain GPT", copy.deepcopy(plain).bfloat16(), tokens, plain
+    yield "The fused one in bfloat16", copy.deepcopy(fast).bfloat16(), tokens, plain
     fast.blocks[7].norm2.eps = 1e-3
     yield "In float32, with a wrong epsilon in layer 7", fast, tokens, plain
     net, images = ResNet().eval(), torch.randn(2, 3, 128, 128)

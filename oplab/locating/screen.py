@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import torch
 
-from oplab.checker.model.constants import COARSE_POWER, SCREEN_BY_ROW, SCREEN_ON_THE_WHOLE
+from oplab.checker.model.constants import COARSE_POWER, SCREEN_BY_ROW, SCREEN_ON_THE_WHOLE, SCREEN_SUM_ORDER
 from oplab.locating.calls import Call, results_in, running
 
 Tensors = list[torch.Tensor | None]
@@ -106,6 +106,7 @@ def _compared(ours: torch.Tensor | None, theirs: torch.Tensor, right: torch.Tens
     own, size = errors(theirs), typical(finite)
     # A quarter of a spacing is what rounding the result leaves, where the reference happened to be exact.
     allowed = SCREEN_ON_THE_WHOLE * max(typical(own), size * info.eps / 4, info.tiny * info.eps)
+    allowed = max(allowed, SCREEN_SUM_ORDER * size * info.eps if info.bits >= 32 else 0)
     if ours is None:
         return 0.0, size, allowed
     error, by_row = errors(ours), SCREEN_BY_ROW * own.amax(-1, keepdim=True)

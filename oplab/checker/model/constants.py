@@ -107,9 +107,11 @@ REPEATS = 16
 
 SCREEN_ON_THE_WHOLE = 1.5
 """A layer is no suspect if its errors are within this many times its reference's own in that dtype, as root mean
-squares. An error as large as that rounding shows, and another order of sums does not."""
+squares. An error as large as that rounding shows, and in 16 bits another order of sums does not."""
+SCREEN_SUM_ORDER = 4.0
+"""From 32 bits up, sums are taken in the dtype itself, and their order does show. This many spacings allow for it."""
 SCREEN_BY_ROW = 3.0
-"""And if each error is within this many times the largest that the reference has in its row."""
+"""Each error must also be within this many times the largest that the reference has in its row."""
 
 # Cost
 
