@@ -195,3 +195,13 @@ def test_misuse_names_the_fix(keywords, words):
 def test_tensors_that_the_reference_refuses_are_inconclusive():
     report = check(softmax, [torch.randn(5)], lambda x: x.softmax(3))
     assert (report.verdict, "your tensors could not be judged" in report.summary) == ("inconclusive", True)
+
+
+def test_halves_of_a_row_are_not_varied_to_sizes_that_the_reference_would_broadcast():
+    def plain(x, scale):
+        return torch.cat([half * scale for half in x.chunk(2, -1)], -1)
+
+    def kernel(x, scale):
+        return x * scale[torch.arange(x.shape[-1]) % len(scale)]
+
+    require_pass(kernel, [torch.randn(3, 8), torch.randn(4)], plain, vary="sizes", order=0, examples=150)

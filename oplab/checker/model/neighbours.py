@@ -10,6 +10,8 @@ from typing import Any
 from oplab.checker.model.domain import Domain, Role
 from oplab.nesting import map_leaves
 
+_MOST_SHARES = 4
+
 
 @dataclass(frozen=True)
 class Product:
@@ -37,9 +39,8 @@ class Neighbours:
         sizes = {**sizes, **{name: sizes[other] + 1 for name, other in self.one_more.items()}}
         if any(sizes[name] not in allowed for name, allowed in self.given.allowed.items()):
             return None
-        for unit, whole in self.multiples:  # A reference would broadcast what the kernel takes for a share of a row.
-            if sizes[unit] == 1 and sizes[whole] not in (1, self.given.sizes[whole] // self.given.sizes[unit]):
-                return None
+        if any(self._would_broadcast(sizes, *pair) for pair in self.multiples):
+            return None
         roles = tuple(self._role(role, sizes) for role in self.given.roles)
         if not all(self._has_room(role, sizes) for role in roles if role.name in self.bounds):
             return None
@@ -52,6 +53,13 @@ class Neighbours:
 
         domain = replace(self.given, roles=roles, sizes=sizes, resizer=self)
         return domain, tuple(map(filled, self.others)), {name: filled(each) for name, each in self.attrs.items()}
+
+    def _would_broadcast(self, sizes: Mapping[str, int], unit: str, whole: str) -> bool:
+        """A row may be cut into a few shares that each meet the `unit`. If either is 1, a reference takes any sizes."""
+        factor = self.given.sizes[whole] // self.given.sizes[unit]
+        if sizes[whole] == factor * sizes[unit] or sizes[whole] == sizes[unit] == 1:
+            return False
+        return sizes[unit] == 1 or (factor <= _MOST_SHARES and sizes[whole] < 2 * factor)
 
     def _role(self, role: Role, sizes: Mapping[str, int]) -> Role:
         """Valid whichever of its possible bounds is the real one."""
