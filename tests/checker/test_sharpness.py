@@ -7,7 +7,7 @@ import pytest
 
 import oplab
 from oplab import Example, floats, ops
-from tests.checker.kernels import normal, softmax, verdict
+from tests.checker.kernels import normal, softmax, unshrunk, verdict
 
 # The share by which a whole result is off, and by which one element is.
 ERRORS = {"float32": (2e-5, 1e-3), "float16": (2e-3, 0.05), "bfloat16": (0.012, 0.3)}
@@ -54,7 +54,8 @@ def test_a_sound_kernel_passes_by_the_steps_of_any_frameworks_reference(referenc
 @by_dtype
 @pytest.mark.parametrize(("keyword", "part"), [("result", "forward"), ("gradient", "backward")])
 def test_a_small_common_factor_fails(reference, dtype, keyword, part):
-    assert report_on(reference, dtype, **{keyword: 1 + ERRORS[dtype][0]}).counterexample.failure.part == part
+    with unshrunk():
+        assert report_on(reference, dtype, **{keyword: 1 + ERRORS[dtype][0]}).counterexample.failure.part == part
 
 
 @by_dtype

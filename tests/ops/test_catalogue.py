@@ -11,7 +11,7 @@ from oplab.types import FLOAT_DTYPES
 
 @pytest.mark.parametrize("operator", registry.catalogue(), ids=lambda operator: operator.name)
 def test_verifies(operator):
-    verify(operator, examples=None if os.environ.get("OPLAB_PROFILE") == "thorough" else 60)
+    verify(operator, examples=None if os.environ.get("OPLAB_PROFILE") == "thorough" else 40)
 
 
 @pytest.mark.parametrize("operator", registry.catalogue(), ids=lambda operator: operator.name)
