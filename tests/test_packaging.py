@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import sys
-import tarfile
 import zipfile
 from pathlib import Path
 
@@ -24,8 +23,7 @@ def site(tmp_path_factory):
     """The unpacked wheel, which is what pip makes of a pure one."""
     pytest.importorskip("hatchling")
     folder = tmp_path_factory.mktemp("packaging")
-    with tarfile.open(build("sdist", ROOT, folder / "sdist")) as sdist:
-        sdist.extractall(folder / "source", filter="data")
+    shutil.unpack_archive(build("sdist", ROOT, folder / "sdist"), folder / "source")
     with zipfile.ZipFile(build("wheel", next((folder / "source").iterdir()), folder / "wheel")) as wheel:
         wheel.extractall(folder / "site")
     return folder / "site"
