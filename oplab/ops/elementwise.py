@@ -95,16 +95,19 @@ def _ufunc_kernel(kernels: ModuleType, ufunc: np.ufunc) -> Callable[..., None]:
     return unary if ufunc.nin == 1 else binary
 
 
+def scalar_name(name: str, attrs: Mapping[str, Any]) -> str:
+    """A string attribute picks a variant, as in `gelu_tanh_backward`."""
+    stem = name.removesuffix("_backward")
+    variants = [] if name == "cast" else [value for value in attrs.values() if isinstance(value, str)]
+    return "_".join([stem, *variants]) + name.removeprefix(stem)
+
+
 def _scalar_kernel(kernels: ModuleType, operator: Operator) -> Callable[..., None]:
     name = operator.name
-    stem = name.removesuffix("_backward")
-    suffix = name.removeprefix(stem)
 
     def launch(out: Array, operands: tuple[Array, ...], attrs: dict[str, Any]) -> None:
-        variant = "_".join([stem, *[value for value in attrs.values() if isinstance(value, str)]]) + suffix
-        kernels.elementwise.apply(
-            variant, out, operands, [value for value in attrs.values() if not isinstance(value, str)]
-        )
+        numbers = [value for value in attrs.values() if not isinstance(value, str)]
+        kernels.elementwise.apply(scalar_name(name, attrs), out, operands, numbers)
 
     def plain(x: Array, out: Array) -> None:
         cpu.elementwise.apply_to_one(name, x, out)

@@ -18,6 +18,7 @@ from oplab.autodiff import vjp
 from oplab.errors import InputError
 from oplab.inputs import Signature, arrays, lists
 from oplab.operators import Operator, registry
+from oplab.ops.elementwise import scalar_name
 from oplab.ops.rules import Array, Gradients, Tensor
 from oplab.types import TensorType, dtype_name, is_float
 
@@ -25,13 +26,6 @@ __all__: list[str] = []
 
 Steps = tuple[tuple[str, tuple[int, ...], tuple[tuple[str, Any], ...]], ...]
 Apply = Callable[[Operator, tuple[Any, ...], dict[str, Any]], Any]
-
-
-def scalar_name(name: str, attrs: Mapping[str, Any]) -> str:
-    """A string attribute picks a variant, as in `gelu_tanh_backward`."""
-    stem = name.removesuffix("_backward")
-    variants = [] if name == "cast" else [value for value in attrs.values() if isinstance(value, str)]
-    return "_".join([stem, *variants]) + name.removeprefix(stem)
 
 
 def _walk(apply: Apply, inputs: Sequence[Any], steps: Steps) -> list[Any]:

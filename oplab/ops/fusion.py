@@ -12,7 +12,8 @@ from oplab_kernels import chains, cpu
 
 from oplab.graph import Graph, Node, Value
 from oplab.ops.activations import relu
-from oplab.ops.fused import Steps, fused, scalar_name
+from oplab.ops.elementwise import scalar_name
+from oplab.ops.fused import Steps, fused
 from oplab.ops.linalg import linear, linear_relu
 from oplab.rewrite import Match, Pattern, Rewrite, replace
 from oplab.rewrite.groups import groups

@@ -141,8 +141,7 @@ def _(x: TensorType, like: TensorType, axis: Any, keepdims: Any, average: Any) -
 
 @unreduce.kernel("cpu")
 def _(x: Array, like: Array, out: Array, axis: Axes, average: bool) -> None:
-    axes = axes_of(axis, like.ndim)
-    kept = x.reshape([1 if at in axes else size for at, size in enumerate(like.shape)])
+    kept = x.reshape(reduced_shape(like.shape, axis, True))  # type: ignore[arg-type]
     cpu.elementwise.copy(kept / np.float64(_count(like, axis)) if average and out.size else kept, out)
 
 

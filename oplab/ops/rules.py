@@ -115,8 +115,8 @@ def axes_of(axis: Any, rank: int, name: str = "axis") -> tuple[int, ...]:
     """One axis, several, or all of them for `None`: counted from the front, and ascending."""
     if axis is None:
         return tuple(range(rank))
-    if type(axis) is int and -rank <= axis < rank:
-        return (axis % rank,)
+    if type(axis) is int:
+        return (axis_of(axis, rank, name),)
     axes = sorted(axis_of(each, rank, name) for each in wholes(name, axis))
     if len(set(axes)) < len(axes):
         raise InputError(f"{name} is {axis!r}, which names an axis twice; name each once")

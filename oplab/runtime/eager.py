@@ -43,8 +43,6 @@ def run(
     types = operator.prepare(inputs, attrs) if kernel.writes or operator.has_shape_rule else None
     if not kernel.writes:
         return map_leaves(np.asarray, unmasked(kernel(inputs, None, attrs)))
-    if type(types) is TensorType:
-        return kernel(inputs, allocate(operator, types, "cpu"), attrs)
     return kernel(inputs, map_leaves(lambda type_: allocate(operator, type_, "cpu"), types), attrs)
 
 

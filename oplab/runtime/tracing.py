@@ -47,7 +47,7 @@ def call(operator: Operator, inputs: tuple[Any, ...], attrs: dict[str, Any], dev
             return values[0].graph._apply(operator, operands, attrs, device)
         require_plain_attributes(operator, attrs)
         return eager.run_anywhere(operator, operands, attrs, device)
-    recorder = recorders[0] if len(recorders) == 1 else max(recorders, key=lambda recorder: recorder.level)
+    recorder = max(recorders, key=lambda recorder: recorder.level)
     recorder.require_open()
     return recorder.apply(operator, operands, attrs, device)
 
